@@ -1,0 +1,3 @@
+from bioml.cli import main
+
+raise SystemExit(main())

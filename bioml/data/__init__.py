@@ -1,0 +1,1 @@
+"""From files to samples, and from samples to the splits of a protocol."""

@@ -1,0 +1,65 @@
+"""Image files as grey float32 arrays of shape (rows, columns), in [0, 1]."""
+
+from pathlib import Path
+from typing import SupportsInt
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from bioml.errors import AcquisitionError
+
+SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+MOST_PIXELS = 80_000_000
+
+
+def read_image(path: Path) -> Float[np.ndarray, "h w"]:
+    """Decode a file the right way up. Transparent parts become black."""
+    too_large = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
+    try:
+        with Image.open(path, formats=FORMATS) as file:
+            if file.width * file.height > MOST_PIXELS:
+                raise AcquisitionError(too_large)
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith(("I", "F")):
+                return as_grey(np.asarray(image))
+            if image.has_transparency_data:
+                black = Image.new("RGBA", image.size, "black")
+                image = Image.alpha_composite(black, image.convert("RGBA"))
+            return as_grey(np.asarray(image.convert("L")))
+    except AcquisitionError:
+        raise
+    except Image.DecompressionBombError:
+        raise AcquisitionError(too_large) from None
+    except UnidentifiedImageError:
+        raise AcquisitionError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise AcquisitionError(f"unreadable file: {error}") from None
+
+
+def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
+    """Scale by the least bit depth that holds the values, so that 12 bits in 16 are not dim."""
+    if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
+        return as_grey(pixels[..., :3] @ np.float32([0.299, 0.587, 0.114]))
+    if pixels.ndim != 2 or not pixels.size:
+        raise AcquisitionError(f"an array of shape {pixels.shape} is not a grey or colour image")
+    brightest = float(pixels.max())
+    if not (np.isfinite(brightest) and pixels.min() >= 0):
+        raise AcquisitionError("some pixels are negative or not finite")
+    whites = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+    white = next((white for white in whites if brightest <= white * (1 + 1e-6)), brightest)
+    return pixels.astype(np.float32) / np.float32(white)
+
+
+def resize(
+    image: Float[np.ndarray, "h w"], height: SupportsInt, width: SupportsInt
+) -> Float[np.ndarray, "y x"]:
+    """Bilinear resampling, with anti-aliasing where it shrinks."""
+    picture = Image.fromarray(image.astype(np.float32, copy=False))
+    return np.asarray(picture.resize((int(width), int(height)), Image.Resampling.BILINEAR))
+
+
+def to_picture(image: Float[np.ndarray, "..."]) -> UInt8[np.ndarray, "..."]:
+    """From [0, 1] to eight bits."""
+    return np.asarray(np.round(255 * np.clip(image, 0, 1)), np.uint8)

@@ -1,0 +1,9 @@
+"""The two ways in which input can be unusable."""
+
+
+class InputError(ValueError):
+    """The command cannot go on. The message is one line that names the file or key, and the cure."""
+
+
+class AcquisitionError(ValueError):
+    """One sample cannot be processed: a failure to acquire. The message is the reason."""

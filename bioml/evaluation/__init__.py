@@ -1,0 +1,1 @@
+"""Figures, score files and reports. Scores are similarities, and nan is a failure to acquire."""

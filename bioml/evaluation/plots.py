@@ -1,0 +1,168 @@
+"""The plots of a matching report. They use no global Matplotlib state."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from scipy.special import ndtr, ndtri
+
+from bioml.evaluation.trials import Trials
+
+BLUE, RED, GREEN = "#1f6fb2", "#d1495b", "#2a9d6f"
+SMALL, WIDE = (4.8, 3.7), (8.0, 4.5)
+PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.6g}")
+
+
+def new_axes(title: str, x: str, y: str, size: tuple[float, float] = SMALL) -> Axes:
+    axes = Figure(size, dpi=110).subplots()
+    axes.figure.subplots_adjust(0.15, 0.14, 0.96, 0.91)
+    axes.set(title=title, xlabel=x, ylabel=y)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def save(axes: Axes, target: Path | BinaryIO) -> None:
+    cast(Figure, axes.figure).savefig(target, format="png", metadata={"Software": None})
+
+
+def det(splits: Sequence[Trials]) -> Axes:
+    axes = new_axes("DET", "False match rate (%)", "False non-match rate (%)")
+    lowest_x = min(1e-3, 0.5 / max(trials.rates.impostor_count for trials in splits))
+    lowest_y = min(1e-3, 0.5 / max(trials.rates.genuine_count for trials in splits))
+    highest = 0.5 if max(trials.rates.eer() for trials in splits) < 0.3 else 0.99
+    axes.plot([1e-9, highest], [1e-9, highest], ":", color="grey", linewidth=1)
+    for trials in splits:
+        fmr, fnmr = _curve(trials)
+        # A rate of zero lies at minus infinity: draw it along the edge.
+        axes.plot(np.clip(fmr, lowest_x, 0.999), np.clip(fnmr, lowest_y, 0.999), **_style(splits))
+    ticks = [1e-7, 1e-5, 1e-3, 0.01, 0.1, 0.4, 0.9]
+    axes.set_xscale("function", functions=(_probit, ndtr))
+    axes.set_yscale("function", functions=(_probit, ndtr))
+    for axis, lowest in ((axes.xaxis, lowest_x), (axes.yaxis, lowest_y)):
+        axis.set_ticks(sorted(ticks + [1e-4] * (lowest > 1e-6)))
+        axis.set_major_formatter(
+            FuncFormatter(
+                lambda share, _: np.format_float_positional(round(100 * share, 8), trim="-")
+            )
+        )
+    axes.set(xlim=(0.7 * lowest_x, highest), ylim=(0.8 * lowest_y, highest))
+    return axes
+
+
+def roc(splits: Sequence[Trials]) -> Axes:
+    axes = new_axes("ROC", "False match rate", "True match rate (%)")
+    lowest = 1 / max(trials.rates.impostor_count for trials in splits)
+    for trials in splits:
+        fmr, fnmr = _curve(trials)
+        axes.plot(
+            np.maximum(fmr, lowest)[fmr >= lowest / 2],
+            1 - fnmr[fmr >= lowest / 2],
+            **_style(splits),
+        )
+    axes.set(xscale="log", xlim=(lowest / 1.5, 1))
+    axes.xaxis.set_minor_locator(NullLocator())
+    _up_to_all(axes)
+    return axes
+
+
+def cmc(rates: Sequence[float]) -> Axes:
+    axes = new_axes("CMC", "Rank", "Identification rate (%)")
+    axes.plot(range(1, len(rates) + 1), rates, ".-", color=BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _up_to_all(axes)
+    return axes
+
+
+def histograms(trials: Trials) -> Axes:
+    axes = new_axes("Scores", "Score", "Share of the class")
+    genuine, impostor = trials.rates.genuine, trials.rates.impostor
+    ends = [float(scores[n]) for scores in (genuine, impostor) for n in (0, -1)]
+    edges = np.histogram_bin_edges(ends, 60)
+    for scores, label, colour in ((impostor, "impostor", RED), (genuine, "genuine", BLUE)):
+        shares = np.histogram(scores, edges)[0] / len(scores)
+        axes.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=label)
+    axes.set_yscale("log")
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.legend()
+    return axes
+
+
+def against_threshold(
+    curves: Mapping[str, Mapping[str, list[float]]],
+    chosen: float | None = None,
+    size: tuple[float, float] = SMALL,
+) -> Axes:
+    """`curves` holds the `Trials.curves` of one or more named experiments."""
+    axes = new_axes("Rates against the threshold", "Threshold", "Rate (%)", size)
+    kinds = (
+        ("fmr", "false matches", RED),
+        ("fnmr", "false non-matches", BLUE),
+        ("matching_rate", "ranked first and accepted", GREEN),
+    )
+    for (name, curve), dashes in zip(curves.items(), cycle(("-", "--", ":", "-.")), strict=False):
+        for key, label, colour in kinds:
+            axes.plot(curve["threshold"], curve[key], dashes, color=colour, label=f"{label} {name}")
+    if chosen is not None:
+        axes.axvline(chosen, color="grey", linestyle=":", label="chosen threshold")
+    axes.yaxis.set_major_formatter(PERCENT)
+    _legend(axes)
+    return axes
+
+
+def against_setting(
+    key: str,
+    values: Sequence[Any],
+    figure: str,
+    lines: Mapping[str, Sequence[tuple[float, float, float]]],
+) -> Axes:
+    """Each line has a figure, and the two ends of its interval, for each of a key's values."""
+    axes = new_axes("", key, f"{figure} (%), with 95% interval", WIDE)
+    numeric = all(type(value) in (int, float) for value in values)
+    for n, (name, points) in enumerate(lines.items()):
+        x = (
+            np.array(values)
+            if numeric
+            else np.arange(len(values)) + 0.1 * (n - (len(lines) - 1) / 2)
+        )
+        middle, low, high = np.transpose(points)
+        (line,) = axes.plot(x, middle, "o-" if numeric else "o", markersize=5, label=name)
+        axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
+    if not numeric:
+        axes.set_xticks(range(len(values)), map(str, values), parse_math=False)
+        axes.set_xlim(-0.5, len(values) - 0.5)
+    axes.yaxis.set_major_formatter(PERCENT)
+    if len(lines) > 1:
+        _legend(axes)
+    return axes
+
+
+def _legend(axes: Axes) -> None:
+    for text in axes.legend(fontsize="small").get_texts():
+        text.set_parse_math(False)
+
+
+def _curve(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
+    thresholds = trials.rates.thresholds()
+    return trials.rates.fmr(thresholds), trials.rates.fnmr(thresholds)
+
+
+def _style(splits: Sequence[Trials]) -> dict[str, Any]:
+    return {"color": BLUE, "alpha": 1 if len(splits) == 1 else 0.5}
+
+
+def _probit(share: np.ndarray) -> np.ndarray:
+    return np.asarray(ndtri(np.clip(share, 1e-12, 1 - 1e-12)))
+
+
+def _up_to_all(axes: Axes) -> None:
+    """A y axis that ends just above 100%, and never magnifies less than one point."""
+    lowest = min(axes.dataLim.y0, 0.99)
+    margin = 0.04 * (1 - lowest)
+    axes.set_ylim(lowest - margin, 1 + margin)
+    axes.yaxis.set_major_formatter(PERCENT)

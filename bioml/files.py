@@ -1,0 +1,76 @@
+"""Reading users' text files, and writing files so that a failure leaves earlier ones whole."""
+
+import csv
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+from filelock import FileLock, Timeout
+
+from bioml.errors import InputError
+
+MOST_TEXT_BYTES = 200 * 2**20
+
+
+def read_text(path: Path) -> str:
+    """A text file in whichever encoding it was saved."""
+    if path.stat().st_size > MOST_TEXT_BYTES:
+        raise InputError(f"{path} is larger than {MOST_TEXT_BYTES >> 20} MiB: split it")
+    text = from_bytes(path.read_bytes()).best()
+    if text is None:
+        raise InputError(f"{path} is not a text file: save it as UTF-8 text")
+    return str(text)
+
+
+def write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def spreadsheet_safe(text: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(
+            [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in rows
+        )
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose entries move into `folder` once all of them are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+    try:
+        yield scratch
+        for entry in sorted(scratch.iterdir(), key=Path.is_dir):
+            os.replace(entry, folder / entry.name)
+    finally:
+        shutil.rmtree(scratch)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of a folder, and clear what a killed one left half-written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"another job is writing to {folder}: wait, or use another folder"
+        ) from None
+    try:
+        for leftover in folder.glob(".partial-*"):
+            shutil.rmtree(leftover)
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,202 @@
+"""The matching job: score the splits of a protocol with a recipe."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from bioml import pipeline
+from bioml.config import RunConfig, Settings
+from bioml.data.protocols import Protocol, Split, make_splits
+from bioml.data.samples import Sample, load_samples
+from bioml.errors import InputError
+from bioml.evaluation.metrics import Threshold, choose_threshold
+from bioml.evaluation.results import Results
+from bioml.evaluation.scores import read_rates
+from bioml.evaluation.trials import Template, Trials, make_templates
+from bioml.pipeline import Cache, Features, Fitted, Recipe
+from bioml.progress import say
+
+MOST_COMPARISONS = 400_000_000
+
+
+class Synthetic(Settings):
+    subjects: int = Field(30, ge=2, le=2000)
+    images: int = Field(6, ge=2, le=50)
+
+
+class MatchConfig(RunConfig):
+    """The keys that say how a recipe is tested. None of them is part of a model."""
+
+    synthetic: Synthetic = Synthetic()
+    protocol: Protocol = Protocol()
+    threshold: Threshold = Threshold()
+
+
+class Modality(NamedTuple):
+    config: type[MatchConfig]
+    recipe: Callable[[Any], Recipe]
+    synthesize: Callable[[Synthetic, int], list[Sample]]
+
+    def samples(self, config: MatchConfig) -> list[Sample]:
+        if config.data is None:
+            return self.synthesize(config.synthetic, config.seed)
+        return load_samples(Path(config.data))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A recipe, and the data and protocol on which it is trained and tested."""
+
+    config: MatchConfig
+    recipe: Recipe
+    samples: Sequence[Sample]
+    cache: Cache | None = None
+
+    @property
+    def splits(self) -> list[Split]:
+        return make_splits(self.samples, self.config.protocol, self.config.seed)
+
+    @property
+    def source(self) -> str:
+        return self.config.data or "synthetic data"
+
+    def train(self) -> Fitted:
+        """Fit on the first split."""
+        return self._fit(self.splits[0], self.cache)
+
+    def evaluate(self, model: Fitted) -> Results:
+        """Score every split: by the model, or by a fresh fit where it has seen held-out images."""
+        splits, threshold = self.splits, self.config.threshold
+        all_pairs = self.config.protocol.pairs == "all" or not splits[0].enroll
+        for split in splits:
+            self._check(split, all_pairs)
+        chosen = None
+        if threshold.scores:
+            chosen = choose_threshold(
+                read_rates(Path(threshold.scores)), threshold, threshold.scores
+            )
+        elif threshold.fmr and not splits[0].val:
+            raise InputError(
+                "threshold.fmr needs scores to choose on: add val rows or threshold.scores"
+            )
+        cache = pipeline.make_cache() if self.cache is None and len(splits) > 1 else self.cache
+        trials, failures, remarks, refits = [], {}, [], 0
+        for number, split in enumerate(splits, 1):
+            if len(splits) > 1 and self.cache is None:
+                say(f"Split {number} of {len(splits)}")
+            stale = _has_seen(model, split)
+            fitted = self._fit(split, cache) if stale else model
+            refits += stale
+            features = pipeline.extract(
+                self.recipe, fitted, split.enroll + split.probe + split.val, cache
+            )
+            failures |= features.failures
+            remarks += [*fitted.remarks, *_warnings(split, fitted, all_pairs)]
+            trials.append(self._trials(features, split.probe, split.enroll, all_pairs, "tested"))
+            if number == 1:
+                shown = fitted
+                if split.val and not chosen:
+                    rates = self._trials(features, split.val, [], True, "val").rates
+                    chosen = choose_threshold(rates, threshold, "all pairs of the val rows")
+        if refits:
+            remarks.append(
+                f"The recipe was fitted afresh for {refits} of {len(splits)} splits, each on its own "
+                "training images, because the stored model had seen images that they hold out."
+            )
+        return Results(
+            trials=trials,
+            failures=failures,
+            chosen=chosen,
+            protocol=splits[0].description + "; all pairs of images" * all_pairs,
+            remarks=list(dict.fromkeys(remarks)),
+            explain=lambda sample: pipeline.explain(self.recipe, shown, sample),
+            acquire=self.recipe.acquisition,
+        )
+
+    def _fit(self, split: Split, cache: Cache | None) -> Fitted:
+        if self.recipe.learns and not split.training:
+            raise InputError(f"{self.source} has nothing to train on: mark rows as train or enroll")
+        return pipeline.fit(self.recipe, split.training, cache)
+
+    def _check(self, split: Split, all_pairs: bool) -> None:
+        tested = len(split.enroll) + len(split.probe)
+        if not (tested if all_pairs else split.probe):
+            raise InputError(
+                f"{self.source} has no probes: mark rows as probe, or give subjects two or more images"
+            )
+        pairs = tested**2 if all_pairs else len(split.enroll) * len(split.probe)
+        if pairs > MOST_COMPARISONS:
+            raise InputError(
+                f"{self.source} asks for {pairs:,} comparisons, over the limit of "
+                f"{MOST_COMPARISONS:,}: evaluate it in parts, or set protocol.folds"
+            )
+
+    def _trials(
+        self,
+        features: Features,
+        probe: list[Sample],
+        enroll: list[Sample],
+        all_pairs: bool,
+        role: str,
+    ) -> Trials:
+        if all_pairs:
+            probes = references = [Template(sample.name, [sample]) for sample in enroll + probe]
+        else:
+            probes, references = make_templates(probe), make_templates(enroll)
+        scores = _template_scores(self.recipe, features, probes, references, all_pairs)
+        trials = Trials(probes, references, scores, all_pairs)
+        if not (len(trials.rates.genuine) and len(trials.rates.impostor)):
+            failed = [f"{s.name}: {reason}" for s, reason in features.failures.items()]
+            why = f"; {len(failed)} images failed, such as {failed[0]}" if failed else ""
+            raise InputError(
+                f"{self.source}: the {role} images must give both genuine and impostor scores: "
+                f"use two or more subjects, and one of them on both sides{why}"
+            )
+        return trials
+
+
+def _has_seen(model: Fitted, split: Split) -> bool:
+    seen = set(model.trained_on)
+    if not seen or seen == {sample.digest for sample in split.training}:
+        return False
+    return any(sample.digest in seen for sample in split.held_out)
+
+
+def _warnings(split: Split, fitted: Fitted, all_pairs: bool) -> Iterator[str]:
+    known = {sample.digest for sample in split.train + split.enroll}
+    if copies := [sample.name for sample in split.probe if sample.digest in known]:
+        yield (
+            f"{len(copies)} probes, such as {copies[0]}, are copies of enrolled or training files, "
+            "so these figures are too good."
+        )
+    if all_pairs and {sample.digest for sample in split.enroll} & set(fitted.trained_on):
+        yield "The pairs include images that the model learned from, so these figures are optimistic."
+
+
+def _template_scores(
+    recipe: Recipe,
+    features: Features,
+    probes: list[Template],
+    references: list[Template],
+    all_pairs: bool,
+) -> np.ndarray:
+    """The best score between two templates' images; nan if either has none that could be used."""
+    values, places = [], []
+    for side in (probes, references):
+        usable = [(n, s) for n, t in enumerate(side) for s in t.samples if s in features.values]
+        values.append([features.values[sample] for _, sample in usable])
+        places.append(np.unique(np.array([n for n, _ in usable], int), return_index=True))
+    scores = np.full((len(probes), len(references)), np.nan, np.float32)
+    if all(values):
+        best = pipeline.compare(recipe.comparison, values[0], values[1], above_diagonal=all_pairs)
+        if all_pairs:
+            best = np.where(np.tri(len(best), dtype=bool), best.T, best)
+        for axis, (_, starts) in enumerate(places):
+            if len(starts) < best.shape[axis]:
+                best = np.maximum.reduceat(best, starts, axis=axis)
+        scores[np.ix_(places[0][0], places[1][0])] = best
+    return scores

@@ -1,0 +1,33 @@
+"""Linear filters on images of shape (rows, columns). Edges are mirrored."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float
+
+
+def gaussian_taps(sigma: float, *, truncate: float = 4.0) -> Float[np.ndarray, " taps"]:
+    """A Gaussian that sums to 1, cut off at `truncate` standard deviations."""
+    radius = int(truncate * sigma + 0.5)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return np.asarray(taps / taps.sum())
+
+
+def gaussian_blur(image: Float[ArrayLike, "h w"], *, sigma: float) -> Float[Array, "h w"]:
+    """Blur as `scipy.ndimage.gaussian_filter` does."""
+    taps = gaussian_taps(sigma).tolist()
+    radius = len(taps) // 2
+    blurred = jnp.asarray(image, jnp.float32)
+    for _ in range(2):
+        padded = jnp.pad(blurred, ((radius, radius), (0, 0)), mode="symmetric")
+        # Shifted slices fuse into one loop, which beats XLA's convolution on the CPU.
+        slices = (tap * padded[n : n + len(blurred)] for n, tap in enumerate(taps))
+        blurred = sum(slices, start=jnp.zeros(())).T
+    return blurred
+
+
+def difference_of_gaussians(
+    image: Float[ArrayLike, "h w"], *, inner: float = 1.0, outer: float = 2.0
+) -> Float[Array, "h w"]:
+    """Band-pass that removes shading and sensor noise but keeps the creases."""
+    return gaussian_blur(image, sigma=inner) - gaussian_blur(image, sigma=outer)

@@ -1,0 +1,1 @@
+"""Palmprints: Gabor wavelets with LLE, its baselines, and elastically matched orientation codes."""

@@ -1,0 +1,93 @@
+"""The palm recipes, assembled from operators."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from bioml import ops
+from bioml.data.acquisition import Acquisition
+from bioml.data.images import to_picture
+from bioml.data.samples import Sample
+from bioml.matching import Modality, Synthetic
+from bioml.ops.orientation import VALID
+from bioml.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
+from bioml.palm.roi import draw_roi, extract_roi
+from bioml.palm.synthetic import make_identity, render_hand
+from bioml.pipeline import Comparison, Recipe, Stage, State
+from bioml.progress import progress
+from bioml.stages import EUCLIDEAN, projection_stage
+
+
+def make_recipe(config: PalmConfig) -> Recipe:
+    acquisition = Acquisition(config.roi, extract_roi, draw_roi)
+    if config.features == "code":
+        code = Stage("orientation code", config.code, _codes, _draw_code)
+        return Recipe(acquisition, (code,), Comparison(config.alignment, _match_codes, (16, 256)))
+    stages = []
+    if config.lighting.enabled:
+        stages.append(Stage("lighting", config.lighting, _lighting, _draw_stretched))
+    if config.features == "gabor":
+        stages.append(Stage("gabor", config.gabor, _gabor, _draw_bank))
+    return Recipe(acquisition, (*stages, projection_stage(config.projection)), EUCLIDEAN)
+
+
+def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
+    samples = []
+    for number in progress(range(settings.subjects), "Drawing hands"):
+        rng = np.random.default_rng([seed, number])
+        identity, subject = make_identity(rng), f"synthetic-{number:03}"
+        for n in range(settings.images):
+            samples.append(Sample(f"{subject}/{n + 1}", render_hand(identity, rng).image, subject))
+    return samples
+
+
+PALM = Modality(PalmConfig, make_recipe, synthesize)
+
+
+def _lighting(settings: Lighting, _: State, roi: Array) -> Array:
+    return ops.tan_triggs(roi, gamma=settings.gamma, inner=settings.inner, outer=settings.outer)
+
+
+def _gabor(settings: Gabor, _: State, roi: Array) -> Array:
+    return ops.gabor_magnitudes(roi, **settings.model_dump())
+
+
+def _codes(settings: Code, _: State, roi: Array) -> Array:
+    """The code of the ROI as it is, then turned each way by each of the rotations."""
+    turned = [
+        ops.rotate(roi, degrees=sign * turn) for turn in settings.rotations for sign in (-1, 1)
+    ]
+    return jnp.asarray(
+        jax.lax.map(
+            lambda view: ops.orientation_code(view, across=settings.across, along=settings.along),
+            jnp.stack([roi, *turned]),
+        )
+    )
+
+
+def _match_codes(settings: Alignment, probes: Array, references: Array) -> Array:
+    views = probes.reshape(-1, *probes.shape[2:])
+    scores = ops.elastic_match(views, references[:, 0], **settings.model_dump())
+    return scores.reshape(len(probes), -1, len(references)).max(axis=1)
+
+
+def _draw_stretched(image: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(image, [0.5, 99.5])
+    return to_picture((image - low) / (high - low + 1e-12))
+
+
+def _draw_bank(magnitudes: np.ndarray) -> np.ndarray:
+    """A column for each scale and a row for each orientation."""
+    tiles = [[np.pad(_draw_stretched(m), (0, 1)) for m in row] for row in magnitudes.swapaxes(0, 1)]
+    return np.block(tiles)
+
+
+def _draw_code(codes: np.ndarray) -> np.ndarray:
+    """A hue for each pattern of bits; black where a cell is not valid."""
+    code = codes[0]
+    hsv = np.stack(
+        [code % 4 * 60 + code % VALID // 4 * 8, np.full_like(code, 170), code // VALID * 240], -1
+    )
+    return np.asarray(Image.frombytes("HSV", code.shape, hsv.tobytes()).convert("RGB"))

@@ -1,0 +1,240 @@
+"""A matching recipe as a list of stages, and the machinery that fits and runs it.
+
+The first step, acquisition, handles images of any size on the host. Every stage after it has fixed
+shapes and is compiled once, so a sample's result does not depend on the samples around it.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from cachetools import LRUCache
+from jax import Array
+from jaxtyping import Float
+from joblib import Parallel, delayed
+
+from bioml.config import Settings
+from bioml.data.acquisition import Acquisition, Pictures
+from bioml.data.samples import Sample
+from bioml.errors import AcquisitionError, InputError
+from bioml.progress import progress
+
+State = dict[str, Any]  # arrays by name
+Outcome = np.ndarray | AcquisitionError
+Cache = MutableMapping[tuple[str, str], Outcome]
+
+_BATCH = 16
+_CHUNK = 256
+_WORTH_WORKERS = 400  # samples; for fewer, starting processes costs more than it saves
+_CACHE_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`apply(settings, state, value)` maps one sample, in JAX.
+
+    `fit(settings, values, labels)` returns the state, and a remark if the user should know of one.
+    """
+
+    name: str
+    settings: Settings
+    apply: Callable[[Any, State, Array], Array]
+    draw: Callable[[np.ndarray], np.ndarray]
+    fit: Callable[[Any, np.ndarray, np.ndarray], tuple[State, str | None]] | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`score(settings, probes, references)` scores all pairs of a `tile`, in JAX. Higher is closer."""
+
+    settings: Settings
+    score: Callable[[Any, Array, Array], Array]
+    tile: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    acquisition: Acquisition
+    stages: tuple[Stage, ...]
+    comparison: Comparison
+
+    @property
+    def learns(self) -> bool:
+        return any(stage.fit for stage in self.stages)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a recipe has learned, and the content hashes of the images that it learned from."""
+
+    states: dict[str, State] = field(default_factory=dict)
+    trained_on: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+
+class Features(NamedTuple):
+    """A value for each sample that could be processed, and the reason for each that could not."""
+
+    values: dict[Sample, np.ndarray]
+    failures: dict[Sample, str]
+
+
+def make_cache() -> Cache:
+    """Holds stages' outputs between the splits of a protocol and the cells of a sweep."""
+    return LRUCache(_CACHE_BYTES, getsizeof=lambda outcome: getattr(outcome, "nbytes", 1))
+
+
+def fit(recipe: Recipe, samples: Sequence[Sample], cache: Cache | None = None) -> Fitted:
+    """Fit the stages that learn, in order, on the samples that can be processed."""
+    fitted = Fitted()
+    for depth, stage in enumerate(recipe.stages):
+        if stage.fit is None:
+            continue
+        values, failures = _run(recipe, fitted, samples, depth, cache)
+        subjects, labels = np.unique([sample.subject for sample in values], return_inverse=True)
+        if len(subjects) < 2:
+            why = "".join(f"; {s.name}: {reason}" for s, reason in list(failures.items())[:1])
+            raise InputError(f"training needs usable images of two or more subjects{why}")
+        state, remark = stage.fit(stage.settings, np.stack(list(values.values())), labels)
+        remarks = [f"Left out of training: {s.name}: {reason}" for s, reason in failures.items()]
+        fitted = Fitted(
+            {**fitted.states, stage.name: state},
+            tuple(sample.digest for sample in samples),
+            tuple(dict.fromkeys([*fitted.remarks, *remarks, *filter(None, [remark])])),
+        )
+    return fitted
+
+
+def extract(
+    recipe: Recipe, fitted: Fitted, samples: Sequence[Sample], cache: Cache | None = None
+) -> Features:
+    """Run every stage."""
+    return _run(recipe, fitted, samples, len(recipe.stages), cache)
+
+
+def explain(recipe: Recipe, fitted: Fitted, sample: Sample) -> Pictures:
+    """A picture of every stage, for a sample that can be processed."""
+    pictures = recipe.acquisition.pictures(sample)
+    value = np.asarray(recipe.acquisition(sample))
+    for stage in recipe.stages:
+        (value,) = _apply(stage, fitted.states.get(stage.name, {}), [value])
+        pictures[stage.name] = stage.draw(value)
+    return pictures
+
+
+def compare(
+    comparison: Comparison,
+    probes: Sequence[np.ndarray],
+    references: Sequence[np.ndarray],
+    *,
+    above_diagonal: bool = False,
+) -> Float[np.ndarray, "probes references"]:
+    """Score all pairs, tile by tile. With `above_diagonal`, tiles wholly below it stay nan."""
+    scores = np.full((len(probes), len(references)), np.nan, np.float32)
+    height, width = comparison.tile
+    columns = [jax.device_put(tile) for tile in _batches(references, width)]
+
+    def fill(top: int) -> None:
+        (rows,) = _batches(probes[top : top + height], height)
+        for n in range(top // width if above_diagonal else 0, len(columns)):
+            tile = np.asarray(_score_tile(comparison.score, comparison.settings, rows, columns[n]))
+            target = scores[top : top + height, n * width : (n + 1) * width]
+            target[:] = tile[: target.shape[0], : target.shape[1]]
+
+    _in_threads(fill, range(0, len(probes), height), "Comparing")
+    return scores
+
+
+def _in_threads(work: Callable[[int], None], items: Sequence[int], description: str) -> None:
+    """Small compiled calls use the cores better side by side than when XLA splits each of them."""
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        for future in progress([pool.submit(work, item) for item in items], description):
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run(
+    recipe: Recipe, fitted: Fitted, samples: Sequence[Sample], depth: int, cache: Cache | None
+) -> Features:
+    keys = _stage_keys(recipe, fitted)[: depth + 1] if cache is not None else []
+    states = jax.device_put(fitted.states)
+    workers = Parallel(
+        -1 if len(samples) >= _WORTH_WORKERS else 1, batch_size=_BATCH, max_nbytes=None
+    )
+
+    def compute(chunk: Sequence[Sample], depth: int) -> list[Outcome]:
+        if not depth:
+            return list(workers(map(delayed(recipe.acquisition), chunk)))
+        stage, inputs = recipe.stages[depth - 1], recall(chunk, depth - 1)
+        usable = [value for value in inputs if isinstance(value, np.ndarray)]
+        outputs = iter(_apply(stage, states.get(stage.name, {}), usable))
+        return [next(outputs) if isinstance(value, np.ndarray) else value for value in inputs]
+
+    def recall(chunk: Sequence[Sample], depth: int) -> list[Outcome]:
+        if cache is None:
+            return compute(chunk, depth)
+        known = {s: cache[key] for s in chunk if (key := (keys[depth], s.digest)) in cache}
+        if missing := [sample for sample in chunk if sample not in known]:
+            known |= dict(zip(missing, compute(missing, depth), strict=True))
+            cache.update({(keys[depth], sample.digest): known[sample] for sample in missing})
+        return [known[sample] for sample in chunk]
+
+    features = Features({}, {})
+    for start in progress(range(0, len(samples), _CHUNK), "Processing images"):
+        chunk = samples[start : start + _CHUNK]
+        for sample, outcome in zip(chunk, recall(chunk, depth), strict=True):
+            if isinstance(outcome, np.ndarray):
+                features.values[sample] = outcome
+            else:
+                features.failures[sample] = str(outcome)
+    return features
+
+
+def _stage_keys(recipe: Recipe, fitted: Fitted) -> list[str]:
+    """For acquisition and each stage, a hash of all that decides its output, bar the image."""
+    running = hashlib.sha256(repr(recipe.acquisition).encode())
+    keys = [running.hexdigest()]
+    for stage in recipe.stages:
+        running.update(repr((stage.apply, stage.settings)).encode())
+        for _, array in sorted(fitted.states.get(stage.name, {}).items()):
+            running.update(np.ascontiguousarray(array))
+        keys.append(running.hexdigest())
+    return keys
+
+
+def _apply(stage: Stage, state: State, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    batches = [
+        _apply_batch(stage.apply, stage.settings, state, b) for b in _batches(values, _BATCH)
+    ]
+    return [value for batch in batches for value in np.asarray(batch)][: len(values)]
+
+
+def _batches(values: Sequence[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Stacks of one fixed size: the last is filled up with copies."""
+    for start in range(0, len(values), size):
+        batch = list(values[start : start + size])
+        yield np.stack(batch + batch[:1] * (size - len(batch)))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply_batch(
+    apply: Callable[..., Array], settings: Settings, state: State, batch: Array
+) -> Array:
+    one = partial(apply, settings, state)
+    # A fitted stage is a product with its state, best shared; an image alone fits the cache.
+    return jax.vmap(one)(batch) if state else jax.lax.map(one, batch)
+
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+def _score_tile(
+    score: Callable[..., Array], settings: Settings, probes: Array, references: Array
+) -> Array:
+    return score(settings, probes, references)

@@ -1,0 +1,88 @@
+"""Stages that any modality can use: subspace projections and the nearest-neighbour comparison."""
+
+from typing import Literal
+
+import jax
+import numpy as np
+from jax import Array
+from pydantic import Field
+
+from bioml import ops
+from bioml.config import Settings
+from bioml.data.images import to_picture
+from bioml.pipeline import Comparison, Stage, State
+
+
+class Projection(Settings):
+    """`neighbors` is for LLE, `variance` for PCA and `shrinkage` for LDA."""
+
+    method: Literal["lle", "pca", "lda", "none"] = "lle"
+    dimensions: int | None = Field(190, ge=1)
+    neighbors: int = Field(8, ge=1)
+    variance: float = Field(0.99, gt=0, le=1)
+    shrinkage: float = Field(0.1, gt=0)
+
+
+def projection_stage(settings: Projection) -> Stage:
+    if settings.method == "none":
+        return Stage("vector", Settings(), _flatten, draw_vector)
+    if settings.method == "lle":
+        return Stage("lle", settings, _embed, draw_vector, _fit_lle)
+    return Stage(settings.method, settings, _project, draw_vector, _fit_subspace)
+
+
+def draw_vector(vector: np.ndarray) -> np.ndarray:
+    """The first 256 values as bars about a zero line."""
+    heights = vector[:256] / (np.abs(vector[:256]).max() + 1e-30)
+    levels = np.linspace(1, -1, 129)[:, None]
+    bars = (levels * heights >= 0) & (np.abs(levels) <= np.abs(heights))
+    return np.repeat(to_picture(0.95 - 0.75 * bars), 256 // len(heights), axis=1)
+
+
+def _negative_distance(_: Settings, probes: Array, references: Array) -> Array:
+    return -ops.euclidean_distances(probes, references)
+
+
+EUCLIDEAN = Comparison(Settings(), _negative_distance, tile=(128, 512))
+
+
+def _flatten(_: Settings, state: State, value: Array) -> Array:
+    return value.ravel()
+
+
+def _fit_lle(settings: Projection, values: np.ndarray, _: np.ndarray) -> tuple[State, str | None]:
+    most = len(values) - 1
+    # With nearly as many dimensions as points, every point is equally far from all the others.
+    dimensions = min(settings.dimensions or most, max(1, 2 * len(values) // 3))
+    neighbors = min(settings.neighbors, most)
+    model = jax.jit(ops.fit_lle, static_argnames=("neighbors", "dimensions"))(
+        values.reshape(len(values), -1), neighbors=neighbors, dimensions=most
+    )
+    state = jax.device_get(model._asdict())
+    state["embedding"] = state["embedding"][:, :dimensions]
+    capped = dimensions < (settings.dimensions or 0) or neighbors < settings.neighbors
+    remark = f"With {len(values)} training images, LLE is capped at {dimensions} dimensions and {neighbors} neighbours."
+    return state, remark if capped else None
+
+
+def _embed(settings: Projection, state: State, value: Array) -> Array:
+    neighbors = min(settings.neighbors, len(state["points"]) - 1)
+    return ops.lle_embed(ops.LLE(**state), value.ravel(), neighbors=neighbors)
+
+
+def _fit_subspace(
+    settings: Projection, values: np.ndarray, labels: np.ndarray
+) -> tuple[State, str | None]:
+    points = values.reshape(len(values), -1)
+    if settings.method == "pca":
+        model = jax.jit(ops.fit_pca)(points, variance=settings.variance)
+    else:
+        fit_lda = jax.jit(ops.fit_lda, static_argnames="classes")
+        model = fit_lda(points, labels, classes=int(labels.max()) + 1, shrinkage=settings.shrinkage)
+    mean, basis = jax.device_get(model)
+    kept = max(1, basis.any(axis=1).sum())
+    return {"mean": mean, "basis": basis[:kept][: settings.dimensions]}, None
+
+
+def _project(_: Projection, state: State, value: Array) -> Array:
+    return ops.project(ops.Subspace(**state), value.ravel())
