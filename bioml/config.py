@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from bioml.errors import InputError
 from bioml.files import read_text
@@ -25,12 +26,21 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation is not bool:
+            raise ValueError(f"it cannot be {value}: it is not a switch")
+        # A section whose keys are all commented out reads as null.
+        return {} if value is None and isinstance(field.default, Settings) else value
+
 
 class RunConfig(Settings):
     """The keys of every config."""
 
     modality: str
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     data: str | None = None
 
 

@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """The command cannot go on. The message is one line that names the file or key, and the cure."""
+    """The command cannot go on. The message is one line, naming the file or key and the cure."""
 
 
 class AcquisitionError(ValueError):

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -52,7 +51,7 @@ def staged(folder: Path) -> Iterator[Path]:
     try:
         yield scratch
         for entry in sorted(scratch.iterdir(), key=Path.is_dir):
-            os.replace(entry, folder / entry.name)
+            entry.replace(folder / entry.name)
     finally:
         shutil.rmtree(scratch)
 

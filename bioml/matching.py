@@ -24,8 +24,8 @@ MOST_COMPARISONS = 400_000_000
 
 
 class Synthetic(Settings):
-    subjects: int = Field(30, ge=2, le=2000)
-    images: int = Field(6, ge=2, le=50)
+    subjects: int = Field(default=30, ge=2, le=2000)
+    images: int = Field(default=6, ge=2, le=50)
 
 
 class MatchConfig(RunConfig):
@@ -84,7 +84,8 @@ class Experiment:
                 "threshold.fmr needs scores to choose on: add val rows or threshold.scores"
             )
         cache = pipeline.make_cache() if self.cache is None and len(splits) > 1 else self.cache
-        trials, failures, remarks, refits = [], {}, [], 0
+        failures: dict[Sample, str] = {}
+        trials, remarks, refits = [], [], 0
         for number, split in enumerate(splits, 1):
             if len(splits) > 1 and self.cache is None:
                 say(f"Split {number} of {len(splits)}")
@@ -104,8 +105,8 @@ class Experiment:
                     chosen = choose_threshold(rates, threshold, "all pairs of the val rows")
         if refits:
             remarks.append(
-                f"The recipe was fitted afresh for {refits} of {len(splits)} splits, each on its own "
-                "training images, because the stored model had seen images that they hold out."
+                f"The recipe was fitted afresh for {refits} of {len(splits)} splits, each on its "
+                "own training images, because the stored model had seen images that they hold out."
             )
         return Results(
             trials=trials,
@@ -126,7 +127,7 @@ class Experiment:
         tested = len(split.enroll) + len(split.probe)
         if not (tested if all_pairs else split.probe):
             raise InputError(
-                f"{self.source} has no probes: mark rows as probe, or give subjects two or more images"
+                f"{self.source} has no probes: mark rows as probe, or give subjects more images"
             )
         pairs = tested**2 if all_pairs else len(split.enroll) * len(split.probe)
         if pairs > MOST_COMPARISONS:
@@ -174,7 +175,7 @@ def _warnings(split: Split, fitted: Fitted, all_pairs: bool) -> Iterator[str]:
             "so these figures are too good."
         )
     if all_pairs and {sample.digest for sample in split.enroll} & set(fitted.trained_on):
-        yield "The pairs include images that the model learned from, so these figures are optimistic."
+        yield "The pairs include the training images, so these figures are too good."
 
 
 def _template_scores(

@@ -5,9 +5,9 @@ shapes and is compiled once, so a sample's result does not depend on the samples
 """
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 from cachetools import LRUCache
 from jax import Array
 from jaxtyping import Float
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 
 from bioml.config import Settings
 from bioml.data.acquisition import Acquisition, Pictures
@@ -51,7 +51,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`score(settings, probes, references)` scores all pairs of a `tile`, in JAX. Higher is closer."""
+    """`score(settings, probes, references)` gives the similarities within a `tile`, in JAX."""
 
     settings: Settings
     score: Callable[[Any, Array, Array], Array]
@@ -147,16 +147,19 @@ def compare(
             target = scores[top : top + height, n * width : (n + 1) * width]
             target[:] = tile[: target.shape[0], : target.shape[1]]
 
-    _in_threads(fill, range(0, len(probes), height), "Comparing")
+    with _threads() as pool:
+        jobs = [pool.submit(fill, top) for top in range(0, len(probes), height)]
+        for job in progress(jobs, "Comparing"):
+            job.result()
     return scores
 
 
-def _in_threads(work: Callable[[int], None], items: Sequence[int], description: str) -> None:
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
     """Small compiled calls use the cores better side by side than when XLA splits each of them."""
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(cpu_count())
     try:
-        for future in progress([pool.submit(work, item) for item in items], description):
-            future.result()
+        yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -205,16 +208,18 @@ def _stage_keys(recipe: Recipe, fitted: Fitted) -> list[str]:
     for stage in recipe.stages:
         running.update(repr((stage.apply, stage.settings)).encode())
         for _, array in sorted(fitted.states.get(stage.name, {}).items()):
-            running.update(np.ascontiguousarray(array))
+            running.update(np.ascontiguousarray(array).data)
         keys.append(running.hexdigest())
     return keys
 
 
 def _apply(stage: Stage, state: State, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-    batches = [
-        _apply_batch(stage.apply, stage.settings, state, b) for b in _batches(values, _BATCH)
-    ]
-    return [value for batch in batches for value in np.asarray(batch)][: len(values)]
+    def run(batch: np.ndarray) -> np.ndarray:
+        return np.asarray(_apply_batch(stage.apply, stage.settings, state, batch))
+
+    with _threads() as pool:
+        batches = pool.map(run, _batches(values, _BATCH))
+        return [value for batch in batches for value in batch][: len(values)]
 
 
 def _batches(values: Sequence[np.ndarray], size: int) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Messages and progress bars. They go to standard error, which leaves standard output for results."""
+"""Messages and progress bars. They go to standard error: standard output is for results."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar

@@ -14,13 +14,14 @@ from bioml.pipeline import Comparison, Stage, State
 
 
 class Projection(Settings):
-    """`neighbors` is for LLE, `variance` for PCA and `shrinkage` for LDA."""
+    """`neighbors` and `regularization` are for LLE, `variance` for PCA and `shrinkage` for LDA."""
 
     method: Literal["lle", "pca", "lda", "none"] = "lle"
-    dimensions: int | None = Field(190, ge=1)
-    neighbors: int = Field(8, ge=1)
-    variance: float = Field(0.99, gt=0, le=1)
-    shrinkage: float = Field(0.1, gt=0)
+    dimensions: int | None = Field(default=190, ge=1)
+    neighbors: int = Field(default=8, ge=1)
+    regularization: float = Field(default=0.05, gt=0)
+    variance: float = Field(default=0.99, gt=0, le=1)
+    shrinkage: float = Field(default=0.1, gt=0)
 
 
 def projection_stage(settings: Projection) -> Stage:
@@ -52,22 +53,29 @@ def _flatten(_: Settings, state: State, value: Array) -> Array:
 
 def _fit_lle(settings: Projection, values: np.ndarray, _: np.ndarray) -> tuple[State, str | None]:
     most = len(values) - 1
-    # With nearly as many dimensions as points, every point is equally far from all the others.
-    dimensions = min(settings.dimensions or most, max(1, 2 * len(values) // 3))
-    neighbors = min(settings.neighbors, most)
-    model = jax.jit(ops.fit_lle, static_argnames=("neighbors", "dimensions"))(
-        values.reshape(len(values), -1), neighbors=neighbors, dimensions=most
+    dimensions, neighbors = min(settings.dimensions or most, most), min(settings.neighbors, most)
+    # Asking for every dimension costs nothing more, and lets one compilation serve a whole sweep.
+    model = jax.jit(ops.fit_lle, static_argnames=("neighbors", "dimensions", "regularization"))(
+        values.reshape(len(values), -1),
+        neighbors=neighbors,
+        dimensions=most,
+        regularization=settings.regularization,
     )
     state = jax.device_get(model._asdict())
     state["embedding"] = state["embedding"][:, :dimensions]
-    capped = dimensions < (settings.dimensions or 0) or neighbors < settings.neighbors
-    remark = f"With {len(values)} training images, LLE is capped at {dimensions} dimensions and {neighbors} neighbours."
-    return state, remark if capped else None
+    if most >= max(settings.dimensions or 0, settings.neighbors):
+        return state, None
+    return state, (
+        f"With {len(values)} training images, LLE is capped at {dimensions} dimensions "
+        f"and {neighbors} neighbours."
+    )
 
 
 def _embed(settings: Projection, state: State, value: Array) -> Array:
     neighbors = min(settings.neighbors, len(state["points"]) - 1)
-    return ops.lle_embed(ops.LLE(**state), value.ravel(), neighbors=neighbors)
+    return ops.lle_embed(
+        ops.LLE(**state), value.ravel(), neighbors=neighbors, regularization=settings.regularization
+    )
 
 
 def _fit_subspace(
@@ -75,9 +83,9 @@ def _fit_subspace(
 ) -> tuple[State, str | None]:
     points = values.reshape(len(values), -1)
     if settings.method == "pca":
-        model = jax.jit(ops.fit_pca)(points, variance=settings.variance)
+        model = jax.jit(ops.fit_pca, static_argnames="variance")(points, variance=settings.variance)
     else:
-        fit_lda = jax.jit(ops.fit_lda, static_argnames="classes")
+        fit_lda = jax.jit(ops.fit_lda, static_argnames=("classes", "shrinkage"))
         model = fit_lda(points, labels, classes=int(labels.max()) + 1, shrinkage=settings.shrinkage)
     mean, basis = jax.device_get(model)
     kept = max(1, basis.any(axis=1).sum())

@@ -27,7 +27,7 @@ _COLUMNS = ("rank1", "eer", "fnmr_at_fmr_0.001", "fta")
 
 
 class Sweep(Settings):
-    """`set` overrides the `base` config, and `grid` lists values by key. `base` may be a grid key."""
+    """`set` overrides the `base` config; `grid` lists values by key, which may be `base`."""
 
     title: str = "Sweep"
     base: str | None = None
@@ -39,9 +39,9 @@ class Sweep(Settings):
 def sweep(
     name: str | Path, workdir: str | Path, overrides: Mapping[str, Any] | None = None
 ) -> list[dict[str, Any]]:
-    """Run the cells that `workdir` lacks, and return a row for each. Overrides apply to every cell."""
+    """Run the cells that `workdir` lacks, and return every row. Overrides apply to each cell."""
     path, workdir = find_config(name), Path(workdir)
-    plan, cells, configs = _read_plan(path, overrides or {})
+    plan, cells, configs = read_plan(path, overrides or {})
     cache, figures = pipeline.make_cache(), []
     data: dict[str, list[Sample]] = {}
     with locked(workdir):
@@ -64,7 +64,7 @@ def sweep(
     return rows
 
 
-def _read_plan(
+def read_plan(
     path: Path, overrides: Mapping[str, Any]
 ) -> tuple[Sweep, list[Tree], list[MatchConfig]]:
     """Every cell is validated before any runs."""

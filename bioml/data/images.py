@@ -1,5 +1,6 @@
 """Image files as grey float32 arrays of shape (rows, columns), in [0, 1]."""
 
+import warnings
 from pathlib import Path
 from typing import SupportsInt
 
@@ -12,6 +13,9 @@ from bioml.errors import AcquisitionError
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 MOST_PIXELS = 80_000_000
+
+# What Pillow would warn of is past our own limit, and refused.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def read_image(path: Path) -> Float[np.ndarray, "h w"]:
@@ -41,7 +45,7 @@ def read_image(path: Path) -> Float[np.ndarray, "h w"]:
 def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
     """Scale by the least bit depth that holds the values, so that 12 bits in 16 are not dim."""
     if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
-        return as_grey(pixels[..., :3] @ np.float32([0.299, 0.587, 0.114]))
+        return as_grey(pixels[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32))
     if pixels.ndim != 2 or not pixels.size:
         raise AcquisitionError(f"an array of shape {pixels.shape} is not a grey or colour image")
     brightest = float(pixels.max())

@@ -17,9 +17,9 @@ from bioml.errors import InputError
 class Protocol(Settings):
     """By default the data's `split` column decides; failing that its sessions, then chance."""
 
-    repeats: int | None = Field(None, ge=1, le=1000)
-    folds: int | None = Field(None, ge=2)
-    enroll: int | None = Field(None, ge=1)
+    repeats: int | None = Field(default=None, ge=1, le=1000)
+    folds: int | None = Field(default=None, ge=2)
+    enroll: int | None = Field(default=None, ge=1)
     pairs: Literal["probes", "all"] = "probes"
 
 

@@ -19,7 +19,7 @@ class Threshold(Settings):
     """Choose a threshold on a score file, or else on the `val` rows: at an FMR, or else the EER."""
 
     scores: str | None = None
-    fmr: float | None = Field(None, gt=0, lt=1)
+    fmr: float | None = Field(default=None, gt=0, lt=1)
 
 
 class Chosen(NamedTuple):

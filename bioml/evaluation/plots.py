@@ -1,9 +1,10 @@
 """The plots of a matching report. They use no global Matplotlib state."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from itertools import cycle
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,7 +28,7 @@ def new_axes(title: str, x: str, y: str, size: tuple[float, float] = SMALL) -> A
     return axes
 
 
-def save(axes: Axes, target: Path | BinaryIO) -> None:
+def save(axes: Axes, target: Path | BytesIO) -> None:
     cast(Figure, axes.figure).savefig(target, format="png", metadata={"Software": None})
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 FMR_TARGETS = (0.01, 0.001, 0.0001)
+Thresholds = np.ndarray | np.floating | float
 
 
 class ErrorRates:
@@ -19,10 +20,10 @@ class ErrorRates:
         """The same without the comparisons that failed."""
         return ErrorRates(self.genuine, self.impostor)
 
-    def fmr(self, threshold: np.ndarray | float) -> np.ndarray:
+    def fmr(self, threshold: Thresholds) -> np.ndarray:
         return np.asarray(_at_least(self.impostor, threshold) / self.impostor_count)
 
-    def fnmr(self, threshold: np.ndarray | float) -> np.ndarray:
+    def fnmr(self, threshold: Thresholds) -> np.ndarray:
         rejected = self.genuine_count - _at_least(self.genuine, threshold)
         return np.asarray(rejected / self.genuine_count)
 
@@ -62,7 +63,7 @@ class ErrorRates:
         return np.unique(np.concatenate(picked))
 
 
-def _at_least(ascending: np.ndarray, threshold: np.ndarray | float) -> np.ndarray:
+def _at_least(ascending: np.ndarray, threshold: Thresholds) -> np.ndarray:
     # A threshold of another type would make NumPy convert all the scores.
     below = np.searchsorted(ascending, np.asarray(threshold, ascending.dtype))
     return np.asarray(len(ascending) - below)

@@ -57,6 +57,7 @@ def write_report(path: Path, results: Results, metrics: dict[str, Any], config: 
         config_text=to_yaml(config),
         metrics=metrics,
         labels={name: label for name, label in LABELS.items() if name in metrics},
+        by_split={name: [s[name] for s in metrics["splits"]] for name in metrics["splits"][0]},
         plots=[
             plots.det(results.trials),
             plots.roc(results.trials),

@@ -106,7 +106,7 @@ class Trials:
         }
 
     def worst(self, count: int, *, genuine: bool) -> Int[np.ndarray, "pairs 2"]:
-        """The lowest genuine or highest impostor scores, as (probe, reference), one for a subject."""
+        """The lowest genuine or highest impostor scores, as (probe, reference); one a subject."""
         eligible = self.listed & (self.same_subject == genuine) & ~np.isnan(self.scores)
         badness = np.where(eligible, -self.scores if genuine else self.scores, -np.inf)
         rivals = badness.argmax(axis=1)

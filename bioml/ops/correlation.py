@@ -1,6 +1,8 @@
 """Matching of orientation codes, with a search over shifts and local warps."""
 
+from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,7 @@ BLOCK = 32 // CODE_BITS  # cells along a block's side: one row of a block fills 
 SIDE = 4 * BLOCK
 
 # Without barriers XLA recomputes a stage for each of the shifted slices that read it.
-_barrier = jax.lax.optimization_barrier
+_barrier: Callable[[Any], Any] = jax.lax.optimization_barrier
 
 
 def elastic_match(

@@ -6,17 +6,11 @@ from jax import Array
 from jaxtyping import ArrayLike, Float
 
 
-def gaussian_taps(sigma: float, *, truncate: float = 4.0) -> Float[np.ndarray, " taps"]:
-    """A Gaussian that sums to 1, cut off at `truncate` standard deviations."""
-    radius = int(truncate * sigma + 0.5)
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    return np.asarray(taps / taps.sum())
-
-
 def gaussian_blur(image: Float[ArrayLike, "h w"], *, sigma: float) -> Float[Array, "h w"]:
     """Blur as `scipy.ndimage.gaussian_filter` does."""
-    taps = gaussian_taps(sigma).tolist()
-    radius = len(taps) // 2
+    radius = int(4 * sigma + 0.5)
+    bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    taps = (bell / bell.sum()).tolist()
     blurred = jnp.asarray(image, jnp.float32)
     for _ in range(2):
         padded = jnp.pad(blurred, ((radius, radius), (0, 0)), mode="symmetric")

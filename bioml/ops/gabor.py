@@ -1,18 +1,16 @@
-"""Magnitudes of Gabor wavelets, for images of shape (rows, columns)."""
+"""Magnitudes of Gabor wavelets, for images of shape (rows, columns). Edges wrap around."""
 
 import math
-from functools import lru_cache, partial
-from typing import Literal
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Complex, Float
 
-from bioml.ops.filters import gaussian_taps
-
-Boundary = Literal["symmetric", "wrap"]
-_einsum = partial(jnp.einsum, precision="highest")
+_REACH = 4.0  # standard deviations of a wavelet's spectrum that are kept
+_matmul = partial(jnp.matmul, precision="highest")
 
 
 def gabor_magnitudes(
@@ -24,63 +22,81 @@ def gabor_magnitudes(
     k_max: float = math.pi / 2,
     spacing: float = math.sqrt(2),
     stride: int = 1,
-    boundary: Boundary = "symmetric",
 ) -> Float[Array, "scales orientations y x"]:
     """|image * psi| at every `stride`-th pixel, starting from `stride // 2`, for the wavelets
 
         psi(z) = |k|^2 / sigma^2  exp(-|k|^2 |z|^2 / 2 sigma^2)  (exp(i k.z) - exp(-sigma^2 / 2))
 
     with |k| = k_max / spacing^scale, at angles of pi orientation / orientations from the x axis.
+    The image's mean is removed first.
 
-    The magnitude is that of a Gaussian blur of the image times exp(-i k.z). The blur is separable
-    and of low rank, so each wavelet costs a few small matrix products.
+    A wavelet passes a small window of the spectrum, and moving that window to the origin changes
+    only the phase. So the inverse transform is two small real matrix products, shared by a scale's
+    orientations. What lies outside the window costs about 1e-4 of the largest magnitude.
     """
     pixels = jnp.asarray(image, jnp.float32)
+    # A wavelet ignores the mean, whose rounding error would leak into every window.
+    spectrum = jnp.fft.fft2(pixels - pixels.mean())
     angles = np.pi * np.arange(orientations) / orientations
-    mean_response = math.exp(-(sigma**2) / 2)
+    directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)
     magnitudes = []
     for k in k_max / spacing ** np.arange(scales):
-        (expand_y, reduce_y), (expand_x, reduce_x) = (
-            _factors(size, sigma / k, tuple(k * direction), stride, boundary)
-            for size, direction in zip(pixels.shape, (np.sin(angles), np.cos(angles)), strict=True)
+        windows = jnp.stack([_window(spectrum, k * towards, sigma) for towards in directions], 1)
+        for axis in (0, 2):
+            # The barrier keeps XLA from recomputing the windows for each of their readers.
+            windows = _to_cosines_and_sines(jax.lax.optimization_barrier(windows), axis)
+        height, _, width = windows.shape
+        down = _cosines_and_sines(height, pixels.shape[0], stride)
+        along = _cosines_and_sines(width, pixels.shape[1], stride)
+        rows = _matmul(jnp.stack([windows.real, windows.imag], 1).reshape(-1, width), along)
+        parts = _matmul(down.T, rows.reshape(height, -1)).reshape(
+            -1, 2, orientations, along.shape[1]
         )
-        rows = _einsum("ocrh,hw->orcw", np.stack([reduce_y.real, reduce_y.imag], 1), pixels)
-        product = np.array([[reduce_x.real, -reduce_x.imag], [reduce_x.imag, reduce_x.real]])
-        core = _einsum("orcw,pcosw->oprs", rows, product)
-        parts = _einsum("opys,xs->opyx", _einsum("yr,oprs->opys", expand_y, core), expand_x)
-        if mean_response > 1e-6:  # Below this, float32 cannot hold it.
-            parts -= mean_response * _demodulated_blur(pixels, sigma, k, angles, stride, boundary)
-        magnitudes.append(2 * math.pi * jnp.sqrt(parts[:, 0] ** 2 + parts[:, 1] ** 2 + 1e-30))
+        real, imaginary = parts.transpose(1, 2, 0, 3)
+        magnitudes.append(jnp.sqrt(real**2 + imaginary**2 + 1e-30))
     return jnp.stack(magnitudes)
 
 
-@lru_cache(maxsize=64)
-def _factors(
-    size: int, width: float, frequencies: tuple[float, ...], stride: int, boundary: Boundary
-) -> tuple[Float[np.ndarray, "out rank"], Complex[np.ndarray, "frequencies rank size"]]:
-    """Matrices whose product extends one axis, demodulates it, blurs it and subsamples it."""
-    taps = gaussian_taps(width, truncate=5)
-    radius = len(taps) // 2
-    blur = np.stack([np.pad(taps, (n, size - 1 - n)) for n in range(stride // 2, size, stride)])
-    left, strengths, right = np.linalg.svd(blur, full_matrices=False)
-    kept = strengths > 2e-5 * strengths[0]
-    extend = np.eye(size)[np.pad(np.arange(size), radius, mode=boundary)]
-    carriers = np.exp(-1j * np.outer(frequencies, np.arange(-radius, size + radius)))
-    reduce = (right[kept] * carriers[:, None]) @ extend
-    return (left * strengths)[:, kept].astype(np.float32), reduce.astype(np.complex64)
-
-
-def _demodulated_blur(
-    image: Array, sigma: float, k: float, angles: np.ndarray, stride: int, boundary: Boundary
-) -> Float[Array, "orientations 2 y x"]:
-    """The response to the envelope alone, in the phase that the demodulated responses have."""
-    blur_y, blur_x = (
-        expand @ reduce[0].real
-        for expand, reduce in (
-            _factors(n, sigma / k, (0.0,), stride, boundary) for n in image.shape
-        )
+def _window(
+    spectrum: Complex[Array, "h w"], k: Float[np.ndarray, "2"], sigma: float
+) -> Complex[Array, "y x"]:
+    """The spectrum times the wavelet's, over an odd number of bins centred on k."""
+    spread = np.hypot(*k) / sigma
+    # A wide wavelet has a second lobe, at the origin, that cancels its mean.
+    reach = sigma + math.sqrt(_REACH**2 - sigma**2) if sigma < _REACH else _REACH
+    frequencies = []
+    for axis, size in enumerate(spectrum.shape):
+        half = math.ceil(reach * spread * size / (2 * np.pi))
+        frequencies.append(round(k[axis] * size / (2 * np.pi)) + np.arange(-half, half + 1))
+    scale = spectrum.size
+    y, x = np.ix_(
+        *(2 * np.pi * n / size for n, size in zip(frequencies, spectrum.shape, strict=True))
     )
-    y, x = np.mgrid[stride // 2 : image.shape[0] : stride, stride // 2 : image.shape[1] : stride]
-    phase = k * (np.multiply.outer(np.sin(angles), y) + np.multiply.outer(np.cos(angles), x))
-    blurred = _einsum("yh,hw,xw->yx", blur_y, image, blur_x)
-    return blurred[None, None] * np.stack([np.cos(phase), -np.sin(phase)], 1).astype(np.float32)
+    lobe = np.exp(-((y - k[0]) ** 2 + (x - k[1]) ** 2) / (2 * spread**2))
+    lobe -= np.exp(-(sigma**2) / 2 - (y**2 + x**2) / (2 * spread**2))
+    for axis, bins in enumerate(frequencies):
+        spectrum = _take_cyclic(spectrum, bins, axis)
+    return spectrum * (2 * np.pi * lobe / scale).astype(np.float32)
+
+
+def _take_cyclic(array: Array, consecutive: np.ndarray, axis: int) -> Array:
+    """As slices, which are far faster than a gather."""
+    places = consecutive % array.shape[axis]
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    slices = [jax.lax.slice_in_dim(array, run[0], run[-1] + 1, axis=axis) for run in runs]
+    return jnp.concatenate(slices, axis)
+
+
+def _to_cosines_and_sines(coefficients: Array, axis: int) -> Array:
+    """From weights of exp(i m t), m = -M..M, to weights of cos(m t), m = 0..M, then of sin(m t)."""
+    by_frequency = jnp.moveaxis(coefficients, axis, 0)
+    middle = len(by_frequency) // 2
+    up, down = by_frequency[middle:], by_frequency[middle::-1]
+    return jnp.moveaxis(jnp.concatenate([up + down, 1j * (up - down)[1:]]), 0, axis)
+
+
+def _cosines_and_sines(count: int, size: int, stride: int) -> Float[np.ndarray, "count places"]:
+    phases = 2 * np.pi * np.outer(range(count // 2 + 1), range(stride // 2, size, stride)) / size
+    waves = np.concatenate([np.cos(phases), np.sin(phases[1:])]).astype(np.float32)
+    waves[0] /= 2  # Its weight counts m = 0 twice.
+    return waves

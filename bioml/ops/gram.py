@@ -8,6 +8,11 @@ from jaxtyping import ArrayLike, Float
 _COLUMNS = 2048
 
 
+def mean_row(rows: Float[Array, "n d"]) -> Float[Array, " d"]:
+    """As a product: on the CPU, XLA sums down long columns forty times more slowly."""
+    return jnp.matmul(jnp.ones(len(rows)), rows, precision="highest") / len(rows)
+
+
 def centred_products(
     a: Float[Array, "m d"], b: Float[Array, "n d"], mean: Float[Array, " d"]
 ) -> tuple[Float[Array, "m n"], Float[Array, " m"]]:

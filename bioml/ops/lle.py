@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from bioml.ops.gram import centred_products
+from bioml.ops.gram import centred_products, mean_row
 
 
 class LLE(NamedTuple):
@@ -35,7 +35,7 @@ def fit_lle(
     count = len(points)
     if max(neighbors, dimensions) >= count:
         raise ValueError(f"{count} points allow at most {count - 1} neighbors and dimensions")
-    mean = points.mean(axis=0)
+    mean = mean_row(points)
     gram, lengths = centred_products(points, points, mean)
     identity = jnp.eye(count)
     weights = jax.vmap(partial(_weights, gram, neighbors, regularization))(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
-from bioml.ops.gram import centred_products
+from bioml.ops.gram import centred_products, mean_row
 
 _matmul = partial(jnp.matmul, precision="highest")
 
@@ -67,7 +67,7 @@ def fit_lda(
 
 def _principal_axes(points: Array) -> tuple[Array, Array, Array]:
     """The mean, the energy along each axis, and each axis as a mixture of the centred points."""
-    mean = points.mean(axis=0)
+    mean = mean_row(points)
     energies, vectors = jnp.linalg.eigh(centred_products(points, points, mean)[0])
     rank = min(len(points) - 1, points.shape[1])
     energies, vectors = energies[::-1][:rank], vectors.T[::-1][:rank]

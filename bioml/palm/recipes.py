@@ -47,7 +47,7 @@ PALM = Modality(PalmConfig, make_recipe, synthesize)
 
 
 def _lighting(settings: Lighting, _: State, roi: Array) -> Array:
-    return ops.tan_triggs(roi, gamma=settings.gamma, inner=settings.inner, outer=settings.outer)
+    return ops.tan_triggs(roi, **settings.model_dump(exclude={"enabled"}))
 
 
 def _gabor(settings: Gabor, _: State, roi: Array) -> Array:

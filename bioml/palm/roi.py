@@ -11,7 +11,8 @@ from scipy import ndimage
 from bioml.config import Settings
 from bioml.data.images import resize, to_picture
 from bioml.errors import AcquisitionError
-from bioml.palm.outline import Hand, find_hand, quarter_turn
+from bioml.palm.keypoints import quarter_turn
+from bioml.palm.outline import Hand, find_hand
 
 SIZE = 128
 _SMALLEST_SIDE = 32
@@ -22,8 +23,8 @@ class Roi(Settings):
     """`side` and `offset` place the key-point square, in distances between the key points."""
 
     method: Literal["keypoints", "circle"] = "keypoints"
-    side: float = Field(0.9, ge=0.3, le=2)
-    offset: float = Field(0.25, ge=0, le=1)
+    side: float = Field(default=0.85, ge=0.3, le=2)
+    offset: float = Field(default=0.22, ge=0, le=1)
 
 
 def extract_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "128 128"]:
@@ -100,7 +101,9 @@ def _is_skin(square: Float[np.ndarray, "128 128"], *, edge_to_edge: bool) -> boo
         ndimage.gaussian_filter(square, s, truncate=3)[8:-8, 8:-8] for s in (1, 2, 4)
     )
     brightness = np.percentile(softer, 90)
-    fine, coarse = np.median(np.abs(sharp - soft)), np.median(np.abs(soft - softer))
+    fine, coarse = (
+        np.median(abs(band - np.median(band))) for band in (sharp - soft, soft - softer)
+    )
     # Sensor noise has more fine than coarse detail, and shading far less.
     if not (fine > 5e-4 * brightness and 0.38 * coarse < fine < 1.5 * coarse):
         return False

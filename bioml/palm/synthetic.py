@@ -66,7 +66,7 @@ def render_hand(
     span: float = 76.0,
     angle: float | None = None,
 ) -> SyntheticHand:
-    """One picture, in a random pose and light. `span` is roughly the key points' distance in pixels.
+    """One picture, in a random pose and light. The key points are about `span` pixels apart.
 
     `angle` turns the hand clockwise, in degrees; by default it is drawn from the whole circle.
     """
@@ -110,6 +110,6 @@ def _silhouette(
     ]
     thumb, wrist = (
         limb(-0.6, 1.35, rng.uniform(-1.1, -0.85), 1.05, 0.19),
-        limb(0, 1.6, np.pi, 3, 0.55),
+        limb(0.0, 1.6, np.pi, 3.0, 0.55),
     )
     return np.asarray(np.minimum.reduce([palm, thumb, wrist, *fingers]))

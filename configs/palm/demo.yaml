@@ -6,5 +6,4 @@ synthetic:
   subjects: 24
   images: 6
 projection:
-  neighbors: 4
   dimensions: 40

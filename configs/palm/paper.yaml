@@ -9,6 +9,7 @@ lighting:
   gamma: 0.2
   inner: 1.0
   outer: 2.0
+  tau: 3.0
 gabor:
   scales: 5
   orientations: 4
@@ -18,3 +19,4 @@ projection:
   method: lle
   neighbors: 8
   dimensions: 190
+  regularization: 0.05

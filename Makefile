@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test bench
+
+setup: .venv/installed
+
+demo: setup
+	rm -rf runs/demo
+	$(BIN)/python train.py --config configs/palm/demo.yaml --workdir runs/demo/palm
+	$(BIN)/python evaluate.py --workdir runs/demo/palm
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest -q -n 2
+
+bench: .peers/installed
+	.peers/bin/python -m benchmarks --json runs/bench.json
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements.txt -e .
+	touch $@
+
+.peers/installed: requirements.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install -q -r requirements.txt -r benchmarks/requirements.txt
+	touch $@

@@ -1,0 +1,1 @@
+"""Our operators beside their peers, on the same work, machine and run."""

@@ -1,0 +1,38 @@
+"""python -m benchmarks [NAME ...] [--json FILE]"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import gabor, lle, palm_match
+from benchmarks.harness import compare
+from bioml.files import write_json
+
+BENCHMARKS = {"gabor": gabor.BENCHMARK, "lle": lle.BENCHMARK, "palm-match": palm_match.BENCHMARK}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    args = parser.parse_args()
+    if unknown := set(args.names) - BENCHMARKS.keys():
+        parser.error(f"no benchmark {min(unknown)}: choose from {', '.join(BENCHMARKS)}")
+    entries = []
+    for name in args.names or BENCHMARKS:
+        try:
+            for entry in compare(name, BENCHMARKS[name]):
+                entries.append(entry)
+                line = (
+                    "{name}: {ours_s:.4g} s against {peer} {peer_s:.4g} s: {ratio:.1f}x (compiling "
+                    "{compile_s:.1f} s; peak {ours_peak_mb:.0f} against {peer_peak_mb:.0f} MB)"
+                )
+                print(line.format(**entry), flush=True)
+                if args.json:
+                    args.json.parent.mkdir(parents=True, exist_ok=True)
+                    write_json(args.json, entries)
+        except ModuleNotFoundError as error:
+            parser.error(f"{name} needs {error.name}: 'make bench' installs the peers")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bioml import pipeline
+from bioml.matching import Experiment
+from bioml.modalities import load_config
+from bioml.palm.recipes import make_recipe
+
+
+@pytest.fixture(scope="module")
+def run():
+    cache = pipeline.make_cache()
+
+    def run(name, samples, overrides=None):
+        config = load_config(f"palm/{name}", overrides)
+        experiment = Experiment(config, make_recipe(config), samples, cache)
+        return experiment.evaluate(experiment.train())
+
+    return run
+
+
+@pytest.fixture
+def halves(hands):
+    return [replace(s, split="enroll" if s.name[-1] in "12" else "probe") for s in hands]
+
+
+@pytest.mark.parametrize("name", ["paper", "best", "pca", "gabor_pca", "gabor_lda", "lle"])
+def test_every_recipe_recognises_synthetic_hands(name, run, halves):
+    assert run(name, halves).trials[0].cmc(1) >= (0.5 if name in ("pca", "lle") else 0.9)
+
+
+@pytest.mark.parametrize("name", ["paper", "best"])
+def test_a_score_does_not_depend_on_other_probes(name, run, halves):
+    together = run(name, halves).trials[0].scores
+    config = load_config(f"palm/{name}")
+    few = [s for s in halves if s.split == "enroll"] + halves[-1:]
+    alone = Experiment(config, make_recipe(config), few)
+    np.testing.assert_allclose(
+        alone.evaluate(alone.train()).trials[0].scores, together[-1:], atol=1e-5
+    )
+
+
+def test_a_template_scores_by_its_best_usable_image(run, halves):
+    halves[0] = replace(halves[0], source=np.zeros((64, 64)))
+    single = run("best", halves).trials[0].scores
+    assert np.isnan(single[:, 0]).all()
+    grouped = [replace(s, template=s.subject + s.split) for s in halves]
+    expected = np.nanmax(single.reshape(8, 2, 8, 2), axis=(1, 3))
+    np.testing.assert_array_equal(run("best", grouped).trials[0].scores, expected)
+
+
+def test_all_pairs(run, halves):
+    trials = run("best", halves, {"protocol.pairs": "all"}).trials[0]
+    assert (len(trials.rates.genuine), len(trials.rates.impostor)) == (8 * 6, 32 * 31 // 2 - 48)
+    assert trials.cmc(1) == 1
+
+
+def test_tiles_cover_every_pair_above_the_diagonal(rng):
+    comparison = replace(make_recipe(load_config("palm/paper")).comparison, tile=(4, 6))
+    vectors = rng.standard_normal((17, 5), np.float32)
+    scores = pipeline.compare(comparison, list(vectors), list(vectors), above_diagonal=True)
+    expected = -np.linalg.norm(vectors[:, None] - vectors, axis=2)
+    np.testing.assert_allclose(np.triu(scores, 1), np.triu(expected, 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("protocol", [{"protocol.repeats": 3}, {"protocol.folds": 2}])
+def test_no_split_is_scored_by_a_model_that_saw_it(protocol, halves, monkeypatch):
+    config = load_config("palm/paper")
+    recipe, cache = make_recipe(config), pipeline.make_cache()
+    stored = Experiment(config, recipe, halves, cache).train()
+    experiment = Experiment(load_config("palm/paper", protocol), recipe, halves, cache)
+    used, extract = [], pipeline.extract
+    monkeypatch.setattr(pipeline, "extract", lambda *a: used.append(a[1]) or extract(*a))
+    experiment.evaluate(stored)
+    for fitted, split in zip(used, experiment.splits, strict=True):
+        assert set(fitted.trained_on) == {sample.digest for sample in split.training}
+
+
+def test_new_palms_enrol_without_retraining(halves):
+    config = load_config("palm/gabor_pca")
+    stored = Experiment(config, make_recipe(config), halves[:16]).train()
+    assert Experiment(config, make_recipe(config), halves[16:]).evaluate(stored).remarks == []
+
+
+def test_val_rows_choose_the_threshold(run, halves):
+    samples = [replace(s, split="val") for s in halves[:16]] + halves[16:]
+    results = run("best", samples)
+    on_val = run("best", halves[:16], {"protocol.pairs": "all"}).trials[0].rates
+    assert results.chosen.value == pytest.approx(on_val.eer_threshold(), abs=0.02)
+    assert len(results.trials[0].probes) == 8
+
+
+def test_a_copied_probe_is_pointed_out(run, halves):
+    halves[2] = replace(halves[2], source=halves[0].source)
+    assert "copies of enrolled" in run("best", halves).remarks[0]
+
+
+def test_worker_processes_give_the_same_features(hands, monkeypatch):
+    recipe = make_recipe(load_config("palm/best"))
+    samples = [*hands[:3], replace(hands[0], source=np.zeros((64, 64)))]
+    alone = pipeline.extract(recipe, pipeline.Fitted(), samples)
+    monkeypatch.setattr(pipeline, "_WORTH_WORKERS", 1)
+    np.testing.assert_equal(pipeline.extract(recipe, pipeline.Fitted(), samples), alone)
+    assert len(alone.failures) == 1

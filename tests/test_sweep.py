@@ -1,0 +1,48 @@
+import pytest
+
+from bioml import commands, sweep
+from bioml.data.acquisition import Acquisition
+from bioml.errors import InputError
+from bioml.modalities import load_config
+
+
+@pytest.fixture
+def plan(tmp_path):
+    path = tmp_path / "sweep.yaml"
+    path.write_text(
+        "base: palm/paper\ngrid:\n  lighting.enabled: [true]\n  projection.dimensions: [2, 9]"
+    )
+    return path
+
+
+def test_a_sweep_shares_stages_resumes_and_agrees_with_a_run(
+    plan, hand_folder, tmp_path, monkeypatch
+):
+    data, acquired, acquire = {"data": str(hand_folder)}, [], Acquisition.__call__
+    monkeypatch.setattr(Acquisition, "__call__", lambda *a: acquired.append(a) or acquire(*a))
+    rows = sweep.sweep(plan, tmp_path / "out", data)
+    assert len(acquired) == 32
+    assert sweep.sweep(plan, tmp_path / "out", data) == rows
+    assert len(acquired) == 32
+    assert len((tmp_path / "out/table.csv").read_text().splitlines()) == 3
+
+    commands.train(load_config("palm/paper", data | {"projection.dimensions": 9}), tmp_path / "run")
+    assert commands.evaluate(tmp_path / "run")["eer"] == rows[1]["eer"] != rows[0]["eer"]
+
+    sweep.sweep(plan, tmp_path / "out", data | {"seed": 1})
+    assert len(list((tmp_path / "out/cells").glob("*.json"))) == 4
+
+
+def test_a_bad_cell_stops_the_sweep_before_it_starts(plan, tmp_path):
+    plan.write_text(plan.read_text().replace("9", "-9"))
+    with pytest.raises(InputError, match="dimensions cannot be -9"):
+        sweep.sweep(plan, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["thresholds", "methods"])
+def test_synthetic_sweeps_say_so(name, tmp_path):
+    small = {"synthetic.subjects": 8, "synthetic.images": 4, "protocol.repeats": 1}
+    sweep.sweep(f"palm/sweeps/{name}", tmp_path, small)
+    assert "Synthetic data" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "table.csv").read_text().endswith("True\n")
