@@ -135,7 +135,7 @@ def against_setting(
         (line,) = axes.plot(x, middle, "o-" if numeric else "o", markersize=5, label=name)
         axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
     if not numeric:
-        axes.set_xticks(range(len(values)), map(str, values), parse_math=False)
+        axes.set_xticks(range(len(values)), map(str, values), parse_math=False, size="small")
         axes.set_xlim(-0.5, len(values) - 0.5)
     axes.yaxis.set_major_formatter(PERCENT)
     if len(lines) > 1:
