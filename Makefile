@@ -7,8 +7,7 @@ setup: .venv/installed
 
 demo: setup
 	rm -rf runs/demo
-	$(BIN)/python train.py --config configs/palm/demo.yaml --workdir runs/demo/palm
-	$(BIN)/python evaluate.py --workdir runs/demo/palm
+	$(BIN)/bioml demo --workdir runs/demo
 
 test: setup
 	$(BIN)/ruff check .

@@ -3,11 +3,19 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import gabor, lle, palm_match
+from benchmarks import denoise, gabor, lle, oct_volume, palm_match, unet
 from benchmarks.harness import compare
 from bioml.files import write_json
 
-BENCHMARKS = {"gabor": gabor.BENCHMARK, "lle": lle.BENCHMARK, "palm-match": palm_match.BENCHMARK}
+BENCHMARKS = {
+    "gabor": gabor.BENCHMARK,
+    "lle": lle.BENCHMARK,
+    "palm-match": palm_match.BENCHMARK,
+    "unet-forward": unet.FORWARD,
+    "unet-step": unet.STEP,
+    "bm3d": denoise.BENCHMARK,
+    "oct-volume": oct_volume.BENCHMARK,
+}
 
 
 def main() -> None:

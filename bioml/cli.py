@@ -1,6 +1,7 @@
 """The command line. Heavy libraries are imported only once the arguments are understood."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,19 +13,21 @@ from bioml.errors import InputError
 _OPTIONS = {
     "--config": "a YAML file, or the name of a shipped config such as palm/best",
     "--data": "a manifest, or a folder with one subfolder a subject",
-    "--workdir": "the run's folder",
-    "--out": "the folder to write to",
+    "--workdir": "the run's folder, or a shipped model such as builtin:oct",
+    "--out": "where to write",
 }
 # Each command's summary, required options and other options.
 _COMMANDS = {
     "train": ("fit a recipe and store the run", ["--config", "--workdir"], ["--data"]),
-    "evaluate": ("score a run and write its report", ["--workdir"], ["--data", "--out"]),
-    "predict": ("write each image's ROI and overlay", ["--workdir", "--out"], []),
+    "evaluate": ("test a run and write its report", ["--workdir"], ["--data", "--out"]),
+    "predict": ("apply a model to images or volumes", ["--workdir", "--out"], []),
     "sweep": (
         "run a grid of configs into one table and plot",
         ["--config", "--workdir"],
         ["--data"],
     ),
+    "demo": ("train and test every modality on synthetic data", ["--workdir"], []),
+    "phantom": ("write a synthetic OCT scan and its gland mask", ["--out"], []),
 }
 
 
@@ -38,7 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _run(*_parse(sys.argv[1:] if argv is None else argv))
     except (InputError, OSError) as error:
-        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"cannot use {error.filename}: {error.strerror}"
+        print("error:", " ".join(message.splitlines()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -55,8 +61,10 @@ def _parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
         for option in required + optional:
             command.add_argument(option, required=option in required, help=_OPTIONS[option])
         if name == "predict":
-            command.add_argument("inputs", nargs="+", metavar="INPUT", help="an image or a folder")
-        else:
+            command.add_argument(
+                "inputs", nargs="+", metavar="INPUT", help="a file, a folder or key=value"
+            )
+        elif name != "demo":
             command.add_argument("overrides", nargs="*", metavar="key=value", help="a config key")
     # Parsed by its own parser, a command's options may stand among its other arguments.
     name = argv[0] if argv else ""
@@ -67,15 +75,35 @@ def _parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
 
 def _run(command: str, args: argparse.Namespace) -> None:
     from bioml import commands
-    from bioml.config import parse_overrides
+    from bioml.config import parse_overrides, validate
     from bioml.modalities import load_config
+    from bioml.training.devices import join_hosts
 
     _keep_compiled_code()
     if command == "predict":
-        commands.predict(args.workdir, args.inputs, args.out)
+        from bioml.predict import predict
+
+        keys = [
+            word for word in args.inputs if re.match(r"[\w.]+=", word) and not Path(word).exists()
+        ]
+        inputs = [word for word in args.inputs if word not in keys]
+        if not inputs:
+            raise InputError("predict needs an INPUT: see 'bioml predict --help'")
+        predict(args.workdir, inputs, args.out, parse_overrides(keys))
+        return
+    if command == "demo":
+        from bioml.demo import demo
+
+        demo(Path(args.workdir))
+        return
+    if command == "phantom":
+        from bioml.oct.phantom import Phantom, write_phantom
+
+        write_phantom(validate(Phantom, parse_overrides(args.overrides), "phantom"), Path(args.out))
         return
     overrides = parse_overrides(args.overrides) | ({} if args.data is None else {"data": args.data})
     if command == "train":
+        join_hosts()
         commands.train(load_config(args.config, overrides), args.workdir)
     elif command == "evaluate":
         _print_figures(commands.evaluate(args.workdir, overrides, args.out))
@@ -96,7 +124,7 @@ def _keep_compiled_code() -> None:
 
 
 def _print_figures(metrics: dict[str, Any]) -> None:
-    from bioml.evaluation.report import LABELS, percent
+    from bioml.evaluation.labels import LABELS, percent
 
     print(f"Protocol: {metrics['protocol']}" + " (synthetic data)" * metrics["synthetic"])
     for name, label in LABELS.items():

@@ -5,7 +5,7 @@ import difflib
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from ruamel.yaml import YAML
@@ -37,11 +37,20 @@ class Settings(BaseModel):
 
 
 class RunConfig(Settings):
-    """The keys of every config."""
+    """The keys of every config, and the part that each section plays.
+
+    Evaluation keys say how a model is tested, and training keys how it was made: a model holds
+    neither. It holds the adjustable keys, but a command may override them.
+    """
+
+    EVALUATION_KEYS: ClassVar[frozenset[str]] = frozenset({"seed", "data"})
+    TRAINING_KEYS: ClassVar[frozenset[str]] = frozenset()
+    ADJUSTABLE_KEYS: ClassVar[frozenset[str]] = frozenset()
+    PATH_KEYS: ClassVar[tuple[str, ...]] = ("data",)
 
     modality: str
     seed: int = Field(default=0, ge=0)
-    data: str | None = None
+    data: str | None = Field(default=None, min_length=1)
 
 
 Schema = TypeVar("Schema", bound=Settings)
@@ -108,6 +117,10 @@ def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
+        if problem["type"] != "extra_forbidden":  # Drop what names an item or a union's member.
+            key = max(
+                (k for k in _keys(schema) if f"{key}.".startswith(f"{k}.")), key=len, default=""
+            )
         if problem["type"] == "extra_forbidden":
             hint = _nearest(key, list(_keys(schema)))
             raise InputError(f"{source}: unknown key {key}; did you mean {hint}?") from None

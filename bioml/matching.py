@@ -1,23 +1,25 @@
 """The matching job: score the splits of a protocol with a recipe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from bioml import pipeline
 from bioml.config import RunConfig, Settings
+from bioml.data.acquisition import save_pictures
 from bioml.data.protocols import Protocol, Split, make_splits
-from bioml.data.samples import Sample, load_samples
+from bioml.data.samples import Sample, find_images, load_samples
 from bioml.errors import InputError
+from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.metrics import Threshold, choose_threshold
-from bioml.evaluation.results import Results
 from bioml.evaluation.scores import read_rates
 from bioml.evaluation.trials import Template, Trials, make_templates
-from bioml.pipeline import Cache, Features, Fitted, Recipe
+from bioml.job import Cache, Experiment, Fitted, Modality, make_cache, refit_remark
+from bioml.pipeline import Features, Recipe
 from bioml.progress import say
 
 MOST_COMPARISONS = 400_000_000
@@ -29,67 +31,77 @@ class Synthetic(Settings):
 
 
 class MatchConfig(RunConfig):
-    """The keys that say how a recipe is tested. None of them is part of a model."""
+    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"synthetic", "protocol", "threshold"}
+    PATH_KEYS: ClassVar = ("data", "threshold.scores")
 
     synthetic: Synthetic = Synthetic()
     protocol: Protocol = Protocol()
     threshold: Threshold = Threshold()
 
 
-class Modality(NamedTuple):
-    config: type[MatchConfig]
-    recipe: Callable[[Any], Recipe]
-    synthesize: Callable[[Synthetic, int], list[Sample]]
-
-    def samples(self, config: MatchConfig) -> list[Sample]:
+def matching_modality(
+    config: type[MatchConfig],
+    recipe: Callable[[Any], Recipe],
+    synthesize: Callable[[Synthetic, int], list[Sample]],
+) -> Modality:
+    def samples(config: MatchConfig) -> list[Sample]:
         if config.data is None:
-            return self.synthesize(config.synthetic, config.seed)
+            return synthesize(config.synthetic, config.seed)
         return load_samples(Path(config.data))
+
+    def predict(config: MatchConfig, _: Fitted, path: Path, folder: Path) -> None:
+        save_pictures(folder, recipe(config).acquisition.pictures(Sample(path.name, path)))
+
+    return Modality(
+        config=config,
+        load_samples=samples,
+        experiment=lambda config, samples, cache, _: MatchExperiment(
+            config, samples, cache, recipe(config)
+        ),
+        learned_stages=lambda config: {stage.name for stage in recipe(config).stages if stage.fit},
+        find_inputs=lambda path: find_images(path) if path.is_dir() else [path],
+        predict=predict,
+        headline=("rank1", "eer", "fnmr_at_fmr_0.001", "fta"),
+    )
 
 
 @dataclass(frozen=True)
-class Experiment:
-    """A recipe, and the data and protocol on which it is trained and tested."""
-
+class MatchExperiment(Experiment):
     config: MatchConfig
     recipe: Recipe
-    samples: Sequence[Sample]
-    cache: Cache | None = None
 
     @property
     def splits(self) -> list[Split]:
         return make_splits(self.samples, self.config.protocol, self.config.seed)
 
-    @property
-    def source(self) -> str:
-        return self.config.data or "synthetic data"
-
-    def train(self) -> Fitted:
-        """Fit on the first split."""
+    def train(self, workdir: Path) -> Fitted:
         return self._fit(self.splits[0], self.cache)
 
-    def evaluate(self, model: Fitted) -> Results:
-        """Score every split: by the model, or by a fresh fit where it has seen held-out images."""
+    def evaluate(self, model: Fitted, workdir: Path) -> MatchResults:
         splits, threshold = self.splits, self.config.threshold
         all_pairs = self.config.protocol.pairs == "all" or not splits[0].enroll
         for split in splits:
             self._check(split, all_pairs)
-        chosen = None
+        chosen, remarks = None, []
         if threshold.scores:
-            chosen = choose_threshold(
-                read_rates(Path(threshold.scores)), threshold, threshold.scores
-            )
+            rates, subjects = read_rates(Path(threshold.scores))
+            chosen = choose_threshold(rates, threshold, threshold.scores)
+            if shared := subjects & {sample.subject for split in splits for sample in split.probe}:
+                remarks.append(
+                    f"{len(shared)} tested subjects, such as {min(shared)}, have namesakes in "
+                    "threshold.scores. If they are the same, its error rates are too good."
+                )
         elif threshold.fmr and not splits[0].val:
             raise InputError(
                 "threshold.fmr needs scores to choose on: add val rows or threshold.scores"
             )
-        cache = pipeline.make_cache() if self.cache is None and len(splits) > 1 else self.cache
+        cache = make_cache() if self.cache is None and len(splits) > 1 else self.cache
         failures: dict[Sample, str] = {}
-        trials, remarks, refits = [], [], 0
+        trials, refits = [], 0
         for number, split in enumerate(splits, 1):
             if len(splits) > 1 and self.cache is None:
                 say(f"Split {number} of {len(splits)}")
-            stale = _has_seen(model, split)
+            stale = model.has_seen(split)
             fitted = self._fit(split, cache) if stale else model
             refits += stale
             features = pipeline.extract(
@@ -103,12 +115,8 @@ class Experiment:
                 if split.val and not chosen:
                     rates = self._trials(features, split.val, [], True, "val").rates
                     chosen = choose_threshold(rates, threshold, "all pairs of the val rows")
-        if refits:
-            remarks.append(
-                f"The recipe was fitted afresh for {refits} of {len(splits)} splits, each on its "
-                "own training images, because the stored model had seen images that they hold out."
-            )
-        return Results(
+        remarks += refit_remark(refits, len(splits))
+        return MatchResults(
             trials=trials,
             failures=failures,
             chosen=chosen,
@@ -160,19 +168,20 @@ class Experiment:
         return trials
 
 
-def _has_seen(model: Fitted, split: Split) -> bool:
-    seen = set(model.trained_on)
-    if not seen or seen == {sample.digest for sample in split.training}:
-        return False
-    return any(sample.digest in seen for sample in split.held_out)
-
-
 def _warnings(split: Split, fitted: Fitted, all_pairs: bool) -> Iterator[str]:
     known = {sample.digest for sample in split.train + split.enroll}
     if copies := [sample.name for sample in split.probe if sample.digest in known]:
         yield (
             f"{len(copies)} probes, such as {copies[0]}, are copies of enrolled or training files, "
             "so these figures are too good."
+        )
+    enrolled = {sample.subject for sample in split.enroll}
+    if not all_pairs and (
+        strangers := [s.subject for s in split.probe if s.subject not in enrolled]
+    ):
+        yield (
+            f"{len(strangers)} probes have no enrolled subject, such as {strangers[0]}. "
+            "They count as impostors only, and not in rank-1."
         )
     if all_pairs and {sample.digest for sample in split.enroll} & set(fitted.trained_on):
         yield "The pairs include the training images, so these figures are too good."

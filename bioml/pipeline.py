@@ -5,34 +5,30 @@ shapes and is compiled once, so a sample's result does not depend on the samples
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from cachetools import LRUCache
 from jax import Array
 from jaxtyping import Float
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, delayed
 
 from bioml.config import Settings
+from bioml.cpu import WIDE_VECTORS, threads
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
+from bioml.job import Cache, Fitted, State
 from bioml.progress import progress
 
-State = dict[str, Any]  # arrays by name
 Outcome = np.ndarray | AcquisitionError
-Cache = MutableMapping[tuple[str, str], Outcome]
 
 _BATCH = 16
 _CHUNK = 256
 _WORTH_WORKERS = 400  # samples; for fewer, starting processes costs more than it saves
-_CACHE_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -69,25 +65,11 @@ class Recipe:
         return any(stage.fit for stage in self.stages)
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """What a recipe has learned, and the content hashes of the images that it learned from."""
-
-    states: dict[str, State] = field(default_factory=dict)
-    trained_on: tuple[str, ...] = ()
-    remarks: tuple[str, ...] = ()
-
-
 class Features(NamedTuple):
     """A value for each sample that could be processed, and the reason for each that could not."""
 
     values: dict[Sample, np.ndarray]
     failures: dict[Sample, str]
-
-
-def make_cache() -> Cache:
-    """Holds stages' outputs between the splits of a protocol and the cells of a sweep."""
-    return LRUCache(_CACHE_BYTES, getsizeof=lambda outcome: getattr(outcome, "nbytes", 1))
 
 
 def fit(recipe: Recipe, samples: Sequence[Sample], cache: Cache | None = None) -> Fitted:
@@ -147,21 +129,11 @@ def compare(
             target = scores[top : top + height, n * width : (n + 1) * width]
             target[:] = tile[: target.shape[0], : target.shape[1]]
 
-    with _threads() as pool:
+    with threads() as pool:
         jobs = [pool.submit(fill, top) for top in range(0, len(probes), height)]
         for job in progress(jobs, "Comparing"):
             job.result()
     return scores
-
-
-@contextmanager
-def _threads() -> Iterator[ThreadPoolExecutor]:
-    """Small compiled calls use the cores better side by side than when XLA splits each of them."""
-    pool = ThreadPoolExecutor(cpu_count())
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _run(
@@ -217,7 +189,7 @@ def _apply(stage: Stage, state: State, values: Sequence[np.ndarray]) -> list[np.
     def run(batch: np.ndarray) -> np.ndarray:
         return np.asarray(_apply_batch(stage.apply, stage.settings, state, batch))
 
-    with _threads() as pool:
+    with threads() as pool:
         batches = pool.map(run, _batches(values, _BATCH))
         return [value for batch in batches for value in batch][: len(values)]
 
@@ -238,7 +210,7 @@ def _apply_batch(
     return jax.vmap(one)(batch) if state else jax.lax.map(one, batch)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _score_tile(
     score: Callable[..., Array], settings: Settings, probes: Array, references: Array
 ) -> Array:

@@ -15,6 +15,13 @@ def say(message: str) -> None:
     _console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def say_some(messages: Sequence[str], most: int = 10) -> None:
+    for message in messages[:most]:
+        say(message)
+    if len(messages) > most:
+        say(f"... and {len(messages) - most} more")
+
+
 def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
     """Yield the items under a bar, if there are several and a terminal to draw on."""
     hidden = len(items) < 2 or not _console.is_terminal

@@ -1,5 +1,6 @@
 """Run folders. A model is JSON and safetensors, so loading one runs no code."""
 
+import hashlib
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -13,15 +14,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from bioml import __version__
-from bioml.config import read_config, to_yaml
+from bioml.config import RunConfig, read_config, to_yaml
 from bioml.errors import InputError
 from bioml.files import staged, write_json
-from bioml.matching import MatchConfig
-from bioml.modalities import make_config, modality
-from bioml.pipeline import Fitted, State
+from bioml.job import Fitted, State
+from bioml.modalities import BUILTIN, make_config, modality
 
 FORMAT_VERSION = 1
-EVALUATION_KEYS = frozenset(MatchConfig.model_fields) - {"modality"}
+_UNFINISHED = ".unfinished"
 
 
 class _Versioned(BaseModel):
@@ -38,13 +38,69 @@ class _Provenance(BaseModel):
     data_sha256: str
 
 
-def recipe_keys(config: MatchConfig) -> dict[str, Any]:
-    """The part of a config that belongs to the model."""
-    return config.model_dump(mode="json", exclude=set(EVALUATION_KEYS))
+def locate(workdir: str | Path) -> Path:
+    """A run's folder, or the model that `builtin:NAME` names."""
+    if not str(workdir).startswith(BUILTIN):
+        return Path(workdir)
+    shipped = {BUILTIN + path.parent.name: path for path in Path(__file__).parent.glob("*/builtin")}
+    if str(workdir) not in shipped:
+        raise InputError(f"there is no {workdir}: use {' or '.join(shipped)}")
+    return shipped[str(workdir)]
 
 
-def save_run(workdir: Path, config: MatchConfig, fitted: Fitted, data_sha256: str) -> None:
-    """Write a run. The model arrives last, so a folder that has one is complete."""
+def model_keys(config: RunConfig) -> dict[str, Any]:
+    """The part of a config that a model holds."""
+    return config.model_dump(
+        mode="json", exclude=set(config.EVALUATION_KEYS | config.TRAINING_KEYS)
+    )
+
+
+def model_digest(config: RunConfig, fitted: Fitted) -> str:
+    """The same for models whose scores can be compared."""
+    return hashlib.sha256(
+        repr((model_keys(config), sorted(fitted.trained_on))).encode()
+    ).hexdigest()
+
+
+def needs_training(workdir: Path, config: RunConfig, data_sha256: str) -> bool:
+    """False if the folder holds this very run, finished. It is an error if it holds another."""
+    cure = "use another --workdir, or delete this one"
+    stored = workdir / "config.yaml"
+    finished = (workdir / "model").exists()
+    if not (workdir / "provenance.json").exists():
+        if taken := [
+            name for name in ("config.yaml", "model", "checkpoints") if (workdir / name).exists()
+        ]:
+            raise InputError(
+                f"training would overwrite {workdir / taken[0]}: use another --workdir"
+            )
+        return True
+    if not finished and not any(path.name.isdigit() for path in workdir.glob("checkpoints/*")):
+        return True  # It stopped before it had anything to lose.
+    before, now = make_config(read_config(stored), str(stored)).model_dump(), config.model_dump()
+    steps_before, steps = (tree.get("training", {}).pop("steps", 0) for tree in (before, now))
+    if changed := [key for key in now if before.get(key) != now[key]]:
+        raise InputError(
+            f"{workdir} holds a run with another config ({changed[0]} differs): {cure}"
+        )
+    if steps < steps_before:
+        raise InputError(f"{workdir} was given {steps_before} steps: training.steps can only rise")
+    if stored_data_digest(workdir) != data_sha256:
+        raise InputError(f"the data has changed since {workdir} was trained: {cure}")
+    return not finished or steps > steps_before or (workdir / _UNFINISHED).exists()
+
+
+def begin_run(workdir: Path, config: RunConfig, data_sha256: str) -> None:
+    """Record what is being trained, so that only the same can go on from its checkpoints."""
+    (workdir / _UNFINISHED).touch()
+    with staged(workdir) as scratch:
+        write_json(scratch / "provenance.json", provenance(data_sha256))
+    with staged(workdir) as scratch:
+        (scratch / "config.yaml").write_text(to_yaml(config), encoding="utf-8")
+
+
+def finish_run(workdir: Path, config: RunConfig, fitted: Fitted) -> None:
+    """Store the model. An earlier one, of fewer steps, stays until this one is whole."""
     arrays = {
         f"{stage}/{name}": np.ascontiguousarray(array)
         for stage, state in fitted.states.items()
@@ -52,19 +108,19 @@ def save_run(workdir: Path, config: MatchConfig, fitted: Fitted, data_sha256: st
     }
     description = _Description(
         format_version=FORMAT_VERSION,
-        config=recipe_keys(config),
+        config=model_keys(config),
         trained_on=fitted.trained_on,
         remarks=fitted.remarks,
     )
-    with staged(workdir) as scratch:
-        (scratch / "config.yaml").write_text(to_yaml(config), encoding="utf-8")
-        write_json(scratch / "provenance.json", provenance(data_sha256))
-        (scratch / "model").mkdir()
-        write_json(scratch / "model/model.json", description.model_dump())
-        (scratch / "model/state.safetensors").write_bytes(save(arrays))
+    with staged(workdir / "model" if (workdir / "model").exists() else workdir) as scratch:
+        folder = scratch if scratch.parent != workdir else scratch / "model"
+        folder.mkdir(exist_ok=True)
+        write_json(folder / "model.json", description.model_dump())
+        (folder / "state.safetensors").write_bytes(save(arrays))
+    (workdir / _UNFINISHED).unlink()
 
 
-def load_run(workdir: Path) -> tuple[MatchConfig, Fitted]:
+def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
     """Open a run, or a model folder on its own."""
     folder = workdir if (workdir / "model.json").is_file() else workdir / "model"
     if not (folder / "model.json").is_file():
@@ -85,35 +141,29 @@ def load_run(workdir: Path) -> tuple[MatchConfig, Fitted]:
         stage, _, name = key.partition("/")
         states.setdefault(stage, {})[name] = array
     config = make_config(description.config, str(folder))
-    recipe = modality(config.modality).recipe(config)
-    if states.keys() != {stage.name for stage in recipe.stages if stage.fit}:
+    if states.keys() != modality(config.modality).learned_stages(config):
         raise InputError(damaged)
     if (stored := workdir / "config.yaml").is_file():
         trained, config = config, make_config(read_config(stored), str(stored))
-        if recipe_keys(config) != recipe_keys(trained):
+        if model_keys(config) != model_keys(trained):
             raise InputError(
                 f"{stored} no longer describes its model: undo the edit, or train anew"
             )
     return config, Fitted(states, description.trained_on, description.remarks)
 
 
-def is_trained(workdir: Path, config: MatchConfig, data_sha256: str) -> bool:
-    """Whether the folder holds this very run. It is an error if it holds another."""
-    cure = "use another --workdir, or delete this one"
-    stored = workdir / "config.yaml"
-    if not (workdir / "model").exists():
-        if stored.exists() and stored.read_bytes() != to_yaml(config).encode():
-            raise InputError(f"training would overwrite {stored}: use another --workdir")
-        return False
-    if load_run(workdir)[0] != config:
-        raise InputError(f"{workdir} holds a run with another config: {cure}")
+def load_model(workdir: str) -> Fitted:
+    return load_run(locate(workdir))[1]
+
+
+def stored_data_digest(workdir: Path) -> str:
+    path = workdir / "provenance.json"
     try:
-        record = _Provenance.model_validate_json((workdir / "provenance.json").read_bytes())
+        return _Provenance.model_validate_json(path.read_bytes()).data_sha256
     except ValidationError:
-        raise InputError(f"{workdir / 'provenance.json'} is damaged: {cure}") from None
-    if record.data_sha256 != data_sha256:
-        raise InputError(f"the data has changed since {workdir} was trained: {cure}")
-    return True
+        raise InputError(
+            f"{path} is damaged: restore it, or train again in another folder"
+        ) from None
 
 
 def provenance(data_sha256: str) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from pydantic import Field
 from bioml import ops
 from bioml.config import Settings
 from bioml.data.images import to_picture
-from bioml.pipeline import Comparison, Stage, State
+from bioml.job import State
+from bioml.pipeline import Comparison, Stage
 
 
 class Projection(Settings):

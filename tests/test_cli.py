@@ -105,6 +105,19 @@ def test_predict_keeps_inputs_with_one_stem_apart(run, hand_folder, tmp_path):
     assert [row["folder"] for row in listed] == ["1", "2", "3", "4", "1-2", ""]
     assert Image.open(tmp_path / "out/1-2/roi.png").size == (128, 128)
     assert Image.open(tmp_path / "out/1-2/overlay.png").mode == "RGB"
+    for other in ("synthetic-002/1.png", "synthetic-001/1.png"):
+        assert (
+            bioml("predict", "--workdir", run, "--out", tmp_path / "out", hand_folder / other) == 0
+        )
+    assert [row["folder"] for row in rows(tmp_path / "out/inputs.csv")][4:] == ["1-2", "", "1-3"]
+
+
+def test_a_threshold_from_another_model_is_refused(run, tmp_path, capsys):
+    assert (
+        bioml("train", "--config", "palm/best", "--workdir", tmp_path, "synthetic.subjects=2") == 0
+    )
+    assert bioml("evaluate", "--workdir", tmp_path, f"threshold.scores={run}/eval/scores.csv") == 2
+    assert "another model's" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -118,6 +131,9 @@ def test_predict_keeps_inputs_with_one_stem_apart(run, hand_folder, tmp_path):
         ("evaluate --workdir RUN protocol.folds=7", "needs 14 people"),
         ("evaluate --workdir RUN threshold.fmr=0.01", "val rows"),
         ("evaluate --workdir RUN threshold.scores=DATA", "scores.csv"),
+        ("evaluate --workdir RUN threshold.scores=RUN/eval/scores.csv", "overwrite"),
+        ("evaluate --workdir RUN --out DATA", "cannot use"),
+        ("evaluate --workdir builtin:oct", "give --out"),
         ("evaluate --workdir RUN/eval", "no model"),
         ("predict --workdir RUN --out OUT DATA", "unreadable"),
         ("sweep --config palm/paper --workdir OUT", "not a sweep"),
@@ -170,5 +186,6 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     for command in ("train --config palm/demo synthetic.subjects=3", "evaluate"):
         arguments = [sys.executable, "-m", "bioml", *command.split(), "--workdir", "run"]
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "bioml/oct/builtin/state.safetensors").is_file()
     assert (tmp_path / "bioml/configs/palm/demo.yaml").is_file()
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()

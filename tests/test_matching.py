@@ -1,22 +1,30 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bioml import pipeline
-from bioml.matching import Experiment
+from bioml.job import Fitted, make_cache
+from bioml.matching import MatchExperiment
 from bioml.modalities import load_config
 from bioml.palm.recipes import make_recipe
+
+NOWHERE = Path("unused")
+
+
+def experiment_of(config, samples, cache=None):
+    return MatchExperiment(config, samples, cache, make_recipe(config))
 
 
 @pytest.fixture(scope="module")
 def run():
-    cache = pipeline.make_cache()
+    cache = make_cache()
 
     def run(name, samples, overrides=None):
         config = load_config(f"palm/{name}", overrides)
-        experiment = Experiment(config, make_recipe(config), samples, cache)
-        return experiment.evaluate(experiment.train())
+        experiment = experiment_of(config, samples, cache)
+        return experiment.evaluate(experiment.train(NOWHERE), NOWHERE)
 
     return run
 
@@ -36,9 +44,9 @@ def test_a_score_does_not_depend_on_other_probes(name, run, halves):
     together = run(name, halves).trials[0].scores
     config = load_config(f"palm/{name}")
     few = [s for s in halves if s.split == "enroll"] + halves[-1:]
-    alone = Experiment(config, make_recipe(config), few)
+    alone = experiment_of(config, few)
     np.testing.assert_allclose(
-        alone.evaluate(alone.train()).trials[0].scores, together[-1:], atol=1e-5
+        alone.evaluate(alone.train(NOWHERE), NOWHERE).trials[0].scores, together[-1:], atol=1e-5
     )
 
 
@@ -68,20 +76,20 @@ def test_tiles_cover_every_pair_above_the_diagonal(rng):
 @pytest.mark.parametrize("protocol", [{"protocol.repeats": 3}, {"protocol.folds": 2}])
 def test_no_split_is_scored_by_a_model_that_saw_it(protocol, halves, monkeypatch):
     config = load_config("palm/paper")
-    recipe, cache = make_recipe(config), pipeline.make_cache()
-    stored = Experiment(config, recipe, halves, cache).train()
-    experiment = Experiment(load_config("palm/paper", protocol), recipe, halves, cache)
+    cache = make_cache()
+    stored = experiment_of(config, halves, cache).train(NOWHERE)
+    experiment = experiment_of(load_config("palm/paper", protocol), halves, cache)
     used, extract = [], pipeline.extract
     monkeypatch.setattr(pipeline, "extract", lambda *a: used.append(a[1]) or extract(*a))
-    experiment.evaluate(stored)
+    experiment.evaluate(stored, NOWHERE)
     for fitted, split in zip(used, experiment.splits, strict=True):
         assert set(fitted.trained_on) == {sample.digest for sample in split.training}
 
 
 def test_new_palms_enrol_without_retraining(halves):
     config = load_config("palm/gabor_pca")
-    stored = Experiment(config, make_recipe(config), halves[:16]).train()
-    assert Experiment(config, make_recipe(config), halves[16:]).evaluate(stored).remarks == []
+    stored = experiment_of(config, halves[:16]).train(NOWHERE)
+    assert experiment_of(config, halves[16:]).evaluate(stored, NOWHERE).remarks == []
 
 
 def test_val_rows_choose_the_threshold(run, halves):
@@ -100,7 +108,11 @@ def test_a_copied_probe_is_pointed_out(run, halves):
 def test_worker_processes_give_the_same_features(hands, monkeypatch):
     recipe = make_recipe(load_config("palm/best"))
     samples = [*hands[:3], replace(hands[0], source=np.zeros((64, 64)))]
-    alone = pipeline.extract(recipe, pipeline.Fitted(), samples)
+    alone = pipeline.extract(recipe, Fitted(), samples)
     monkeypatch.setattr(pipeline, "_WORTH_WORKERS", 1)
-    np.testing.assert_equal(pipeline.extract(recipe, pipeline.Fitted(), samples), alone)
+    np.testing.assert_equal(pipeline.extract(recipe, Fitted(), samples), alone)
     assert len(alone.failures) == 1
+
+
+def test_probes_of_unenrolled_subjects_are_pointed_out(run, halves):
+    assert "2 probes have no enrolled subject" in run("best", halves[2:]).remarks[0]

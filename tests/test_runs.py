@@ -16,7 +16,7 @@ def run(tmp_path):
     return shutil.copytree(STORED / "format-1/palm-lle", tmp_path / "run")
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("*/palm-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/*")), ids=lambda path: path.name)
 def test_stored_runs_give_their_figures(stored, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())
     metrics = commands.evaluate(stored, {"seed": 1}, out=tmp_path)
@@ -42,6 +42,6 @@ def test_a_changed_run_is_refused(file, old, new, message, run):
 def test_training_again_needs_the_same_data(run):
     config, _ = runs.load_run(run)
     digest = json.loads((run / "provenance.json").read_text())["data_sha256"]
-    assert runs.is_trained(run, config, digest)
+    assert not runs.needs_training(run, config, digest)
     with pytest.raises(InputError, match="data has changed"):
-        runs.is_trained(run, config, "other")
+        runs.needs_training(run, config, "other")

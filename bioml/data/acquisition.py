@@ -2,15 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from bioml.config import Settings
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError
 
 Pictures = dict[str, np.ndarray]  # eight-bit grey or RGB, by name
+
+
+def save_pictures(folder: Path, pictures: Pictures) -> None:
+    for name, picture in pictures.items():
+        Image.fromarray(picture).save(folder / f"{name}.png", compress_level=1)
 
 
 @dataclass(frozen=True)

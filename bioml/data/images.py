@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import SupportsInt
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Shaped, UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bioml.errors import AcquisitionError
@@ -19,7 +19,11 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def read_image(path: Path) -> Float[np.ndarray, "h w"]:
-    """Decode a file the right way up. Transparent parts become black."""
+    return as_grey(read_pixels(path))
+
+
+def read_pixels(path: Path) -> Shaped[np.ndarray, "h w"]:
+    """Decode a file to grey, the right way up, unscaled. Transparent parts become black."""
     too_large = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
     try:
         with Image.open(path, formats=FORMATS) as file:
@@ -27,11 +31,11 @@ def read_image(path: Path) -> Float[np.ndarray, "h w"]:
                 raise AcquisitionError(too_large)
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith(("I", "F")):
-                return as_grey(np.asarray(image))
+                return np.asarray(image)
             if image.has_transparency_data:
                 black = Image.new("RGBA", image.size, "black")
                 image = Image.alpha_composite(black, image.convert("RGBA"))
-            return as_grey(np.asarray(image.convert("L")))
+            return np.asarray(image.convert("L"))
     except AcquisitionError:
         raise
     except Image.DecompressionBombError:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -46,16 +46,36 @@ class Split:
 def make_splits(samples: Sequence[Sample], protocol: Protocol, seed: int) -> list[Split]:
     """One split, or one for each repeat and fold."""
     if protocol.repeats:
-        splits = [_at_random(samples, protocol.enroll, seed, n) for n in range(protocol.repeats)]
+        marked = _as_marked(samples)
+        tested = [sample for sample in samples if sample.split not in ("train", "val")]
+        draws = (_at_random(tested, protocol.enroll, seed, n) for n in range(protocol.repeats))
+        splits = [replace(draw, train=marked.train, val=marked.val) for draw in draws]
     elif any(sample.split for sample in samples):
         splits = [_as_marked(samples)]
-    elif not protocol.enroll and len({sample.session for sample in samples}) > 1:
+    elif len({sample.session for sample in samples}) > 1:
         splits = [_by_session(samples)]
     else:
         splits = [_at_random(samples, protocol.enroll, seed, 0)]
     if protocol.folds:
         return [fold for split in splits for fold in _folds(split, protocol.folds, seed)]
     return splits
+
+
+def holdout_splits(samples: Sequence[Sample], folds: int | None, seed: int) -> list[Split]:
+    """For jobs without a gallery: folds by subject, the `split` column, or a fifth held out."""
+    marked = _as_marked(samples)
+    pool = Split(
+        [], [], [s for s in samples if s.split != "val"], marked.val, "every fold tested once"
+    )
+    if folds:
+        return list(_folds(pool, folds, seed, least=1))
+    if any(sample.split for sample in samples):
+        return [marked]
+    owners = len({sample.owner for sample in samples})
+    if owners == 1:
+        return [Split(list(samples), [], [], [], "one subject, for training")]
+    first, *_ = _folds(pool, min(owners, 5), seed, least=1)
+    return [replace(first, description="a fifth of the subjects, drawn at random, are tested")]
 
 
 def group_by(samples: Iterable[Sample], key: Callable[[Sample], str]) -> dict[str, list[Sample]]:
@@ -79,11 +99,18 @@ def _by_session(samples: Sequence[Sample]) -> Split:
     def in_time(session: str) -> str:
         return re.sub(r"\d+", lambda number: number[0].zfill(20), session)
 
+    for sample in samples:
+        if re.search(r"(?<![\d./-])\d\d?[./-]\w+[./-]\d\d", sample.session):
+            raise InputError(
+                f"session {sample.session} cannot be put in order: write dates as YYYY-MM-DD"
+            )
     enrolled: set[Sample] = set()
     for own in group_by(samples, lambda sample: sample.subject).values():
         first = min((sample.session for sample in own), key=in_time)
         enrolled.update(sample for sample in own if sample.session == first)
-    return _enrolling(samples, enrolled, "each subject's first session enrols")
+    firsts = sorted({sample.session for sample in enrolled}, key=in_time)
+    listed = ", ".join(firsts[:3]) + " ..." * (len(firsts) > 3)
+    return _enrolling(samples, enrolled, f"each subject's first session enrols ({listed})")
 
 
 def _at_random(samples: Sequence[Sample], count: int | None, seed: int, repeat: int) -> Split:
@@ -95,9 +122,8 @@ def _at_random(samples: Sequence[Sample], count: int | None, seed: int, repeat: 
         chosen = max(1, min(count or (len(templates) + 1) // 2, len(templates) - 1))
         for n in rng.permutation(len(templates))[:chosen]:
             enrolled.update(templates[n])
-    return _enrolling(
-        samples, enrolled, f"{count or 'half'} of each subject's images enrol, at random"
-    )
+    share = f"up to {count}" if count else "half"
+    return _enrolling(samples, enrolled, f"{share} of each subject's images enrol, at random")
 
 
 def _enrolling(samples: Sequence[Sample], enrolled: set[Sample], description: str) -> Split:
@@ -105,12 +131,12 @@ def _enrolling(samples: Sequence[Sample], enrolled: set[Sample], description: st
     return Split([], enroll, probe, [], description)
 
 
-def _folds(split: Split, count: int, seed: int) -> Iterable[Split]:
+def _folds(split: Split, count: int, seed: int, least: int = 2) -> Iterable[Split]:
     tested = split.enroll + split.probe
     owners = sorted({sample.owner for sample in tested})
-    if len(owners) < 2 * count:
+    if len(owners) < least * count:
         raise InputError(
-            f"protocol.folds={count} needs {2 * count} people, not {len(owners)}: lower it"
+            f"protocol.folds={count} needs {least * count} people, not {len(owners)}: lower it"
         )
     shuffled = [owners[n] for n in np.random.default_rng(seed).permutation(len(owners))]
     for fold in range(count):

@@ -1,11 +1,10 @@
 """Samples, from a manifest or from a folder with one subfolder a subject."""
 
-import csv
 import hashlib
-import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,25 +12,28 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from bioml.config import Settings
 from bioml.data.images import SUFFIXES, as_grey, read_image
+from bioml.data.tables import read_rows
 from bioml.errors import InputError
-from bioml.files import read_text
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
-_COLUMNS = ("path", "subject", "person", "session", "split", "template")
+_COLUMNS = ("path", "subject", "person", "session", "split", "template", "mask", "points")
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """An image, as a file or an array, and its row of the manifest. Empty text means not given."""
+    """A file, an array or a generator's settings, and its row of the manifest."""
 
     name: str
-    source: Path | np.ndarray = field(repr=False)
+    source: Path | np.ndarray | Settings = field(repr=False)
     subject: str = ""
     person: str = ""
     session: str = ""
     split: str = ""
     template: str = ""
+    mask: Path | None = None
+    points: Path | None = None
 
     @property
     def owner(self) -> str:
@@ -41,26 +43,49 @@ class Sample:
     @cached_property
     def digest(self) -> str:
         """A hash of the content, whatever the name."""
-        if isinstance(self.source, np.ndarray):
-            return hashlib.sha256(self.source.tobytes()).hexdigest()
-        with self.source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return _digest(self.source)
 
     def read(self) -> Float[np.ndarray, "h w"]:
-        return read_image(self.source) if isinstance(self.source, Path) else as_grey(self.source)
+        if isinstance(self.source, Path):
+            return read_image(self.source)
+        return as_grey(np.asarray(self.source))
 
 
 def data_digest(samples: Iterable[Sample]) -> str:
-    """A hash of the images and their labels."""
-    rows = [(s.digest, s.subject, s.person, s.session, s.split, s.template) for s in samples]
+    """A hash of the images, their labels and their truth."""
+    rows = [
+        (
+            s.digest,
+            s.subject,
+            s.person,
+            s.session,
+            s.split,
+            s.template,
+            *map(_digest, filter(None, (s.mask, s.points))),
+        )
+        for s in samples
+    ]
     return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+
+def _digest(source: Path | np.ndarray | Settings) -> str:
+    if isinstance(source, np.ndarray):
+        content = source.tobytes()
+    elif isinstance(source, Settings):
+        content = repr(source).encode()
+    elif source.is_dir():
+        content = "".join(map(_digest, find_images(source))).encode()
+    else:
+        with source.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(content).hexdigest()
 
 
 def load_samples(data: Path) -> list[Sample]:
     """Read a manifest, or a folder with one subfolder a subject."""
     if not data.exists():
         raise InputError(f"{data} does not exist: give a manifest or a folder of images")
-    return _read_folder(data) if data.is_dir() else _read_manifest(data)
+    return _read_folder(data) if data.is_dir() else read_manifest(data)
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -87,13 +112,15 @@ def _read_folder(folder: Path) -> list[Sample]:
     return [Sample(path.as_posix(), folder / path, subject=path.parts[0]) for path in paths]
 
 
-def _read_manifest(manifest: Path) -> list[Sample]:
-    rows = dict(_rows(manifest))
+def read_manifest(manifest: Path, *, volumes: bool = False) -> list[Sample]:
+    """With `volumes`, a path may be a folder, and a row without a subject is its own."""
+    rows = dict(read_rows(manifest, _COLUMNS))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
-    required = ["path", "subject", *(["split"] * any(row.get("split") for row in rows.values()))]
+    used = [c for c in ("subject", "session", "split") if any(row.get(c) for row in rows.values())]
+    required = ["path", *["subject"] * (not volumes), *used]
     samples = []
-    seen: dict[tuple[str, str], int] = {}
+    seen: dict[tuple[str, bool], int] = {}
     for line, row in rows.items():
         where = f"{manifest}, line {line}"
         for column in required:
@@ -101,47 +128,32 @@ def _read_manifest(manifest: Path) -> list[Sample]:
                 raise InputError(
                     f"{where}: no {column}: every row needs one in a '{column}' column"
                 )
-        name = row.pop("path").replace("\\", "/")
-        row["split"] = row.get("split", "").lower()
-        if row["split"] not in ("", *SPLITS):
-            raise InputError(f"{where}: split is '{row['split']}': use {', '.join(SPLITS)}")
-        if not (manifest.parent / name).is_file():
-            raise InputError(f"{where}: no file {name}: paths are relative to the manifest")
+        split = row.get("split", "").lower()
+        if split not in ("", *SPLITS):
+            raise InputError(f"{where}: split is '{split}': use {', '.join(SPLITS)}")
+        names = {
+            key: row[key].replace("\\", "/") for key in ("path", "mask", "points") if row.get(key)
+        }
+        files = {key: manifest.parent / name for key, name in names.items()}
+        for key, file in files.items():
+            if not (file.is_file() or (volumes and file.is_dir())):
+                raise InputError(
+                    f"{where}: no file {names[key]}: paths are relative to the manifest"
+                )
+        name = names["path"]
         # One file may both train and enrol.
-        first = seen.setdefault((os.path.normpath(name), "train" * (row["split"] == "train")), line)
+        first = seen.setdefault((os.path.normpath(name), split == "train" and not volumes), line)
         if first != line:
             raise InputError(f"{where}: {name} is also on line {first}: list each image once")
-        samples.append(Sample(name, manifest.parent / name, **row))
+        # Systems differ in how they store accents, and one name must stay one subject.
+        subject, person, session, template = (
+            unicodedata.normalize("NFC", row.get(key, ""))
+            for key in ("subject", "person", "session", "template")
+        )
+        labels = subject or name, person, session, split, template
+        samples.append(Sample(name, files["path"], *labels, files.get("mask"), files.get("points")))
     _check_groups(manifest, samples)
     return samples
-
-
-def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Line numbers and cells. The header is the first row with a `path` cell."""
-    text = read_text(manifest)
-    for delimiter in ",;\t":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        rows = ([cell.strip() for cell in row] for row in reader)
-        try:
-            header = next((h for row in rows if "path" in (h := [c.lower() for c in row])), None)
-            if header is None:
-                continue
-            if twice := [column for column in _COLUMNS if header.count(column) > 1]:
-                raise InputError(f"{manifest} has two '{twice[0]}' columns: remove one")
-            for row in filter(any, rows):
-                if any(row[len(header) :]):
-                    raise InputError(
-                        f"{manifest}, line {reader.line_num}: more cells than the header has: "
-                        f"quote text that holds {delimiter!r}"
-                    )
-                cells = zip(header, row, strict=False)
-                yield reader.line_num, {key: cell for key, cell in cells if key in _COLUMNS}
-            return
-        except csv.Error as error:
-            raise InputError(f"{manifest}, line {reader.line_num}: mend the CSV: {error}") from None
-    raise InputError(f"{manifest} has no 'path' column: a manifest is a CSV with path and subject")
 
 
 def _check_groups(manifest: Path, samples: list[Sample]) -> None:

@@ -17,14 +17,19 @@ RESAMPLES = 500
 _PAIRS_AT_ONCE = 2**21
 
 
+def resampled_counts(people: int, seed: int) -> Float[np.ndarray, "people resamples"]:
+    """How often each person is drawn in each resample."""
+    draws = np.random.default_rng(seed).multinomial(people, np.full(people, 1 / people), RESAMPLES)
+    return draws.T.astype(np.float32)
+
+
 def confidence_intervals(splits: Sequence[Trials], seed: int) -> dict[str, tuple[float, float]]:
     """95% intervals of each figure's mean over the splits, which share their resamples."""
     owners = sorted({t.owner for trials in splits for t in (*trials.probes, *trials.references)})
     numbers = {owner: n for n, owner in enumerate(owners)}
-    chances = np.full(len(owners), 1 / len(owners))
-    counts = np.random.default_rng(seed).multinomial(len(owners), chances, RESAMPLES).T
+    counts = resampled_counts(len(owners), seed)
     with np.errstate(invalid="ignore"):  # A resample may lack genuine or impostor pairs.
-        figures = [_resampled(trials, numbers, counts.astype(np.float32)) for trials in splits]
+        figures = [_resampled(trials, numbers, counts) for trials in splits]
     intervals = {}
     for name in figures[0]:
         means = np.ma.masked_invalid([figure[name] for figure in figures]).mean(axis=0).compressed()

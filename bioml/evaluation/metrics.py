@@ -18,7 +18,7 @@ LONGEST_CMC = 20
 class Threshold(Settings):
     """Choose a threshold on a score file, or else on the `val` rows: at an FMR, or else the EER."""
 
-    scores: str | None = None
+    scores: str | None = Field(default=None, min_length=1)
     fmr: float | None = Field(default=None, gt=0, lt=1)
 
 

@@ -143,6 +143,26 @@ def against_setting(
     return axes
 
 
+def training_curves(
+    logs: Mapping[str, Mapping[str, list[float]]], size: tuple[float, float] = SMALL
+) -> list[Axes]:
+    """A plot for each figure in one or more named logs: solid on training, dashed on validation."""
+    figures = [key for log in logs.values() for key in log if key != "step" and key[:4] != "val_"]
+    plots = []
+    for figure in dict.fromkeys(figures):
+        axes = new_axes(figure.capitalize(), "Step", figure.capitalize(), size)
+        for n, (name, log) in enumerate(logs.items()):
+            for key, style, part in (
+                (figure, ".-", "training"),
+                (f"val_{figure}", ".--", "validation"),
+            ):
+                if key in log:
+                    axes.plot(log["step"], log[key], style, color=f"C{n}", label=f"{part} {name}")
+        _legend(axes)
+        plots.append(axes)
+    return plots
+
+
 def _legend(axes: Axes) -> None:
     for text in axes.legend(fontsize="small").get_texts():
         text.set_parse_math(False)

@@ -32,13 +32,17 @@ def write_scores(path: Path, trials: Trials) -> None:
             rows.write_csv(file, include_header=start == 0, null_value="nan")
 
 
-def read_rates(path: Path) -> ErrorRates:
-    """The error rates of a score file."""
+def read_rates(path: Path) -> tuple[ErrorRates, set[str]]:
+    """The error rates of a score file, and the subjects of its probes."""
     genuine = pl.col("probe_subject_id") == pl.col("bio_ref_subject_id")
     score = pl.col("score").cast(pl.Float32)
     with path.open("rb") as file:
         try:
-            rows = pl.scan_csv(file, infer_schema=False).select(score, genuine=genuine).collect()
+            rows = (
+                pl.scan_csv(file, infer_schema=False)
+                .select(score, "probe_subject_id", genuine=genuine)
+                .collect()
+            )
         except pl.exceptions.PolarsError as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{path}: give a scores.csv as evaluate writes it: {cause}") from None
@@ -46,4 +50,4 @@ def read_rates(path: Path) -> ErrorRates:
     rates = ErrorRates(scores[is_genuine], scores[~is_genuine])
     if not (len(rates.genuine) and len(rates.impostor)):
         raise InputError(f"{path} cannot set a threshold: it needs genuine and impostor scores")
-    return rates
+    return rates, set(rows["probe_subject_id"].unique())

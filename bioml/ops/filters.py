@@ -1,22 +1,26 @@
 """Linear filters on images of shape (rows, columns). Edges are mirrored."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
 
-def gaussian_blur(image: Float[ArrayLike, "h w"], *, sigma: float) -> Float[Array, "h w"]:
-    """Blur as `scipy.ndimage.gaussian_filter` does."""
+def gaussian_blur(image: Float[ArrayLike, "*shape"], *, sigma: float) -> Float[Array, "*shape"]:
+    """Blur along every axis, as `scipy.ndimage.gaussian_filter` does."""
     radius = int(4 * sigma + 0.5)
     bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     taps = (bell / bell.sum()).tolist()
     blurred = jnp.asarray(image, jnp.float32)
-    for _ in range(2):
-        padded = jnp.pad(blurred, ((radius, radius), (0, 0)), mode="symmetric")
+    for axis, size in enumerate(blurred.shape):
+        margins = [(radius * (n == axis),) * 2 for n in range(blurred.ndim)]
+        padded = jax.lax.optimization_barrier(jnp.pad(blurred, margins, mode="symmetric"))
         # Shifted slices fuse into one loop, which beats XLA's convolution on the CPU.
-        slices = (tap * padded[n : n + len(blurred)] for n, tap in enumerate(taps))
-        blurred = sum(slices, start=jnp.zeros(())).T
+        slices = (
+            tap * jax.lax.slice_in_dim(padded, n, n + size, axis=axis) for n, tap in enumerate(taps)
+        )
+        blurred = sum(slices, start=jnp.zeros(()))
     return blurred
 
 

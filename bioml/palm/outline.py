@@ -44,7 +44,7 @@ def find_hand(image: Float[np.ndarray, "h w"]) -> Hand:
         if hand.support > _CONVINCING_SUPPORT:
             break
     if not hands:
-        raise AcquisitionError("no hand found: no outline shows the gaps between spread fingers")
+        raise AcquisitionError("no hand found: it needs spread fingers on a plain background")
     hand = max(hands, key=lambda hand: hand.support)
     scale = shape / working_shape
     outline, centre, key_points = (

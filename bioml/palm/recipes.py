@@ -10,12 +10,13 @@ from bioml import ops
 from bioml.data.acquisition import Acquisition
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.matching import Modality, Synthetic
+from bioml.job import State
+from bioml.matching import Synthetic, matching_modality
 from bioml.ops.orientation import VALID
 from bioml.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
 from bioml.palm.roi import draw_roi, extract_roi
 from bioml.palm.synthetic import make_identity, render_hand
-from bioml.pipeline import Comparison, Recipe, Stage, State
+from bioml.pipeline import Comparison, Recipe, Stage
 from bioml.progress import progress
 from bioml.stages import EUCLIDEAN, projection_stage
 
@@ -43,7 +44,7 @@ def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
     return samples
 
 
-PALM = Modality(PalmConfig, make_recipe, synthesize)
+PALM = matching_modality(PalmConfig, make_recipe, synthesize)
 
 
 def _lighting(settings: Lighting, _: State, roi: Array) -> Array:

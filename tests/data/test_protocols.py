@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bioml.data.protocols import Protocol, make_splits
+from bioml.data.protocols import Protocol, holdout_splits, make_splits
 from bioml.data.samples import Sample
+from bioml.errors import InputError
 
 SAMPLES = [
     Sample(f"{person}{hand}{n}", Path(), f"{person}{hand}", person=person)
@@ -57,3 +58,23 @@ def test_the_split_column_decides_what_trains():
     (split,) = make_splits(samples, Protocol(), 0)
     assert {sample.split for sample in split.training} == {"train"}
     assert {sample.split for sample in split.probe} == {"probe", "test"}
+
+
+def test_dates_of_unknown_order_are_refused():
+    def dated(*dates):
+        return [replace(s, session=dates[int(s.name[-1]) % 2]) for s in SAMPLES]
+
+    assert (
+        "2023-12-28" in make_splits(dated("2024-01-05", "2023-12-28"), Protocol(), 0)[0].description
+    )
+    with pytest.raises(InputError, match="YYYY-MM-DD"):
+        make_splits(dated("05/01/2024", "28/12/2023"), Protocol(), 0)
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_holdout_keeps_a_person_on_one_side(folds):
+    splits = holdout_splits(SAMPLES, folds, 0)
+    assert len(splits) == (folds or 1)
+    for split in splits:
+        assert split.probe
+        assert {s.person for s in split.train} == set("abcdefg") - {s.person for s in split.probe}

@@ -68,3 +68,9 @@ def test_sessions_are_not_taken_for_subjects(folder):
     (folder / "left").rename(folder / "session1")
     with pytest.raises(InputError, match="not a subject"):
         load_samples(folder)
+
+
+def test_accents_stored_either_way_are_one_subject(folder):
+    text = CLEAN.replace("007", "Jos\u00e9").replace(",7,", ",Jose\u0301,")
+    (folder / "m.csv").write_text(text, encoding="utf-8")
+    assert len({sample.subject for sample in load_samples(folder / "m.csv")}) == 1

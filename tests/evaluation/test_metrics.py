@@ -92,7 +92,7 @@ def test_intervals_cover_the_true_eer(rng):
 def test_a_threshold_from_a_score_file_applies_to_another_set(rng, tmp_path):
     chosen_on, applied_to = simulated(rng, 30), simulated(rng, 30)
     write_scores(tmp_path / "s.csv", chosen_on)
-    chosen = choose_threshold(read_rates(tmp_path / "s.csv"), Threshold(fmr=0.01), "s.csv")
+    chosen = choose_threshold(read_rates(tmp_path / "s.csv")[0], Threshold(fmr=0.01), "s.csv")
     assert np.sum(chosen_on.rates.impostor >= chosen.value) == 139  # of 13,920
     metrics = summarize([applied_to], chosen, 0)
     accepted = applied_to.scores >= chosen.value

@@ -1,12 +1,15 @@
 """Each operator against an independent reference: alone, under jit and under vmap."""
 
 from functools import partial
+from itertools import product
 
 import jax
 import numpy as np
 import pytest
 from scipy import ndimage, special
+from skimage import data
 from skimage.filters import gabor_kernel
+from skimage.restoration import denoise_nl_means
 
 from bioml import ops
 
@@ -105,6 +108,69 @@ def test_orientation_code_follows_its_formula(rng):
             pooled = ndimage.gaussian_filter(moment, 1.68)[2::4, 2::4]
             expected += (pooled > ndimage.gaussian_filter(pooled, 2) / 2) << bit
         assert np.mean(code == expected) > 0.99
+
+
+def test_bm3d_beats_non_local_means_and_finds_the_noise(rng):
+    clean = np.stack([data.camera()[100:190, 200:301], data.brick()[:90, :101]]) / 255
+    noisy = rng.normal(clean, 0.1).astype(np.float32)
+    np.testing.assert_allclose(jax.vmap(ops.estimate_noise)(noisy), 0.1, rtol=0.1)
+    for truth, image, ours in zip(clean, noisy, jax.jit(jax.vmap(ops.bm3d))(noisy), strict=True):
+        peer = denoise_nl_means(image, h=0.06, sigma=0.1, patch_size=5)
+        assert np.mean((ours - truth) ** 2) < 0.85 * np.mean((peer - truth) ** 2)
+
+
+def test_bm3d_leaves_a_noiseless_image_alone(rng):
+    denoise = jax.jit(ops.bm3d)
+    for image in (rng.random((5, 23), np.float32), np.zeros((5, 23), np.float32)):
+        np.testing.assert_allclose(denoise(image, 0.0), image, atol=1e-4)
+
+
+def test_cheapest_path_matches_an_exhaustive_search(rng):
+    costs = rng.random((4, 5, 6), np.float32)
+    paths = [p for p in product(range(5), repeat=6) if np.abs(np.diff(p)).max() <= 2]
+    found = jax.jit(jax.vmap(partial(ops.cheapest_path, steepest=2, bending=0.1)))(costs)
+    for cost, path in zip(costs, found, strict=True):
+        totals = cost[paths, range(6)].sum(axis=1) + 0.1 * np.abs(np.diff(paths)).sum(axis=1)
+        assert tuple(path) == paths[totals.argmin()]
+
+
+def test_frangi_follows_its_formula(rng):
+    volumes = rng.standard_normal((2, 14, 15, 16), np.float32)
+    found = jax.jit(jax.vmap(partial(ops.frangi, sigmas=[1.5], contrast=0.05)))(volumes)
+    for volume, ours in zip(volumes, found, strict=True):
+        hessian = [np.gradient(g) for g in np.gradient(2.25 * ndimage.gaussian_filter(volume, 1.5))]
+        values = np.linalg.eigvalsh(np.transpose(hessian, (2, 3, 4, 0, 1)), "U")
+        l1, l2, l3 = np.moveaxis(np.take_along_axis(values, abs(values).argsort(), -1), -1, 0)
+        shape = (1 - np.exp(-2 * (l2 / l3) ** 2)) * np.exp(-2 * l1**2 / abs(l2 * l3))
+        expected = shape * (1 - np.exp(-200 * (values**2).sum(-1))) * (l2 < 0) * (l3 < 0)
+        assert np.mean(abs(ours - expected) < 2e-3) > 0.999
+
+
+def test_depthwise_convolution_and_its_gradients_match_xla(rng):
+    volumes, weights = rng.standard_normal((2, 2, 5, 6, 7, 3), np.float32)
+    kernel = rng.standard_normal((3, 3, 3, 3), np.float32)
+
+    def grouped(volumes, kernel):
+        layout = "NHWDC", "HWDIO", "NHWDC"
+        return jax.lax.conv_general_dilated(
+            volumes,
+            kernel[..., None, :],
+            (1, 1, 1),
+            "SAME",
+            None,
+            None,
+            layout,
+            3,
+            precision="highest",
+        )
+
+    def with_gradients(convolve):
+        result, backward = jax.vjp(convolve, volumes, kernel)
+        return result, *backward(weights)
+
+    ours = jax.jit(lambda: with_gradients(jax.vmap(ops.depthwise_conv3d, (0, None))))()
+    for got, expected in zip(ours, with_gradients(grouped), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_clipped_areas_are_not_valid(rng):

@@ -1,0 +1,23 @@
+"""Every modality's demo config, trained and tested, in one report."""
+
+from pathlib import Path
+
+from bioml import commands
+from bioml.evaluation.report import render
+from bioml.files import staged
+from bioml.modalities import MODALITIES, load_config, modality
+from bioml.progress import say
+
+
+def demo(workdir: Path) -> None:
+    sections = {}
+    for name in MODALITIES:
+        commands.train(load_config(f"{name}/demo"), workdir / name)
+        metrics = commands.evaluate(workdir / name)
+        sections[name] = {
+            "figures": {key: metrics[key] for key in modality(name).headline},
+            "page": (workdir / name / "eval/report.html").read_text(encoding="utf-8"),
+        }
+    with staged(workdir) as scratch:
+        render("demo.html", scratch / "report.html", synthetic=True, sections=sections)
+    say(f"Wrote {workdir / 'report.html'}")

@@ -1,0 +1,26 @@
+"""How figures are named and written for people."""
+
+from bioml.evaluation.rates import FMR_TARGETS
+
+LABELS = {
+    "rank1": "Rank-1",
+    "eer": "EER",
+    "eer_acquired": "EER without failures",
+    **{f"fnmr_at_fmr_{target:g}": f"FNMR at FMR {100 * target:g}%" for target in FMR_TARGETS},
+    "dice": "Dice",
+    "iou": "IoU",
+    "rt": "Pores found (RT)",
+    "rf": "False detections (RF)",
+    "fta": "Failures to acquire",
+    "fmr": "FMR at the chosen threshold",
+    "fnmr": "FNMR at the chosen threshold",
+    "hter": "Mean of the two (HTER)",
+    "matching_rate": "Ranked first and accepted",
+}
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "not measurable"
+    digits = 2 if share == 0 or 0.001 <= share <= 0.999 or share == 1 else 4
+    return f"{100 * share:.{digits}f}%"

@@ -1,0 +1,106 @@
+"""The results of a matching experiment: its metrics, score files and report."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioml.config import RunConfig
+from bioml.data.acquisition import Acquisition, Pictures
+from bioml.data.images import to_picture
+from bioml.data.samples import Sample
+from bioml.evaluation.metrics import Chosen, summarize
+from bioml.evaluation.scores import write_scores
+from bioml.evaluation.trials import Template, Trials
+
+_WORST_PAIRS = 6
+
+
+@dataclass(frozen=True)
+class MatchResults:
+    trials: list[Trials]
+    failures: dict[Sample, str]
+    chosen: Chosen | None
+    protocol: str
+    remarks: list[str]
+    explain: Callable[[Sample], Pictures]
+    acquire: Acquisition
+
+    def metrics(self, config: RunConfig) -> dict[str, Any]:
+        """The contents of `metrics.json`."""
+        templates = [t for trials in self.trials for t in (*trials.probes, *trials.references)]
+        samples = {sample for template in templates for sample in template.samples}
+        failed = samples & self.failures.keys()
+        summary = summarize(self.trials, self.chosen, config.seed)
+        return {
+            **summary,
+            "fta": len(failed) / len(samples),
+            "counts": {
+                "splits": len(self.trials),
+                "subjects": len({sample.subject for sample in samples}),
+                "people": len({sample.owner for sample in samples}),
+                "images": len(samples),
+                "failures": len(failed),
+                **{
+                    kind: sum(s[kind] for s in summary["splits"])
+                    for kind in ("genuine", "impostor")
+                },
+            },
+            "failures": [{"path": s.name, "reason": reason} for s, reason in self.failures.items()],
+            "synthetic": config.data is None,
+            "protocol": self.protocol,
+            "remarks": self.remarks,
+        }
+
+    def curves(self) -> dict[str, list[float]]:
+        return self.trials[0].curves()
+
+    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
+        for number, trials in enumerate(self.trials, 1):
+            write_scores(
+                folder / (f"scores-split{number}.csv" if number > 1 else "scores.csv"), trials
+            )
+        _write_report(folder / "report.html", self, metrics, config)
+
+
+def _write_report(
+    path: Path, results: MatchResults, metrics: dict[str, Any], config: RunConfig
+) -> None:
+    from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+
+    first = results.trials[0]
+    usable = [s for t in first.probes for s in t.samples if s not in results.failures]
+    shown = dict.fromkeys([usable[0], usable[-1]])
+    report.render(
+        "matching.html",
+        path,
+        config=config,
+        metrics=metrics,
+        by_split={name: [s[name] for s in metrics["splits"]] for name in metrics["splits"][0]},
+        plots=[
+            plots.det(results.trials),
+            plots.roc(results.trials),
+            plots.cmc(metrics["cmc"]),
+            plots.histograms(first),
+            plots.against_threshold({"": first.curves()}, results.chosen and results.chosen.value),
+        ],
+        stages={sample.name: results.explain(sample) for sample in shown},
+        worst={
+            "Lowest genuine scores": list(_worst_pairs(results, genuine=True)),
+            "Highest impostor scores": list(_worst_pairs(results, genuine=False)),
+        },
+    )
+
+
+def _worst_pairs(results: MatchResults, *, genuine: bool) -> Iterator[dict[str, Any]]:
+    def picture(template: Template) -> np.ndarray:
+        usable = [sample for sample in template.samples if sample not in results.failures]
+        images = [np.asarray(results.acquire(sample)) for sample in usable[:3]]
+        return np.vstack([to_picture((image - image.min()) / np.ptp(image)) for image in images])
+
+    trials = results.trials[0]
+    for row, column in trials.worst(_WORST_PAIRS, genuine=genuine):
+        pair = trials.probes[row], trials.references[column]
+        yield {"score": trials.scores[row, column], "sides": [(t, picture(t)) for t in pair]}

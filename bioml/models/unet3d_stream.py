@@ -1,0 +1,172 @@
+"""`UNet3D` for inference, streamed along y.
+
+Each layer keeps its last two planes, so no plane is computed twice, memory does not depend on the
+length, and the result is that of the module on the whole volume: there are no seams. The output
+lags `LAG` planes behind the input.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike, Float, Int
+
+from bioml.ops.depthwise import shifted_sum
+
+LAG = 22
+REACH = 24  # how far from a voxel the input can matter, rounded up to the pooling grid
+
+Weights = dict[str, Any]
+Planes = list[Array]
+
+
+class Stream(NamedTuple):
+    """How many steps of four planes have been taken, and the planes that are still needed."""
+
+    step: Array
+    memory: dict[str, Any]
+
+
+def fold_batch_norm(variables: dict[str, Any]) -> Weights:
+    """Each convolution as a kernel and a bias."""
+
+    def folded(unit: str, kernel: Array, norm: str) -> tuple[Array, Array]:
+        learned, seen = variables["params"][unit][norm], variables["batch_stats"][unit][norm]
+        scale = learned["scale"] / jnp.sqrt(seen["var"] + 1e-5)
+        return kernel * jnp.broadcast_to(scale, kernel.shape), learned["bias"] - seen[
+            "mean"
+        ] * scale
+
+    weights = {"head": variables["params"]["head"]}
+    for name, unit in variables["params"].items():
+        if name != "head":
+            weights[name] = {"mix": folded(name, unit["mix"]["kernel"], "norm")}
+        if "depthwise" in unit:
+            weights[name]["depthwise"] = folded(name, unit["depthwise"], "depthwise_norm")
+    return weights
+
+
+def start_stream(weights: Weights, depth: int, width: int) -> Stream:
+    """The state before the first plane."""
+    empty = Stream(jnp.zeros((), int), {})
+    shapes = jax.eval_shape(_step, weights, 0, empty, jnp.zeros((4, depth, width)))[0]
+    return jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), shapes)
+
+
+def advance(
+    weights: Weights,
+    stream: Stream,
+    planes: Float[ArrayLike, "n z x"],
+    length: Int[ArrayLike, ""] | int,
+) -> tuple[Stream, Float[Array, "n z x"]]:
+    """Take a multiple of four planes of a volume of `length`, and give as many of logits.
+
+    Past the volume's end, feed zeros.
+    """
+    steps = jnp.asarray(planes).reshape(-1, 4, *jnp.shape(planes)[1:])
+    stream, logits = jax.lax.scan(lambda s, four: _step(weights, length, s, four), stream, steps)
+    return stream, logits.reshape(jnp.shape(planes))
+
+
+def unet_logits(weights: Weights, volume: Float[ArrayLike, "y z x"]) -> Float[Array, "y z x"]:
+    """A whole volume, whose sides are multiples of 4."""
+    length, depth, width = jnp.shape(volume)
+    planes = jnp.pad(jnp.asarray(volume), ((0, REACH), (0, 0), (0, 0)))
+    return advance(weights, start_stream(weights, depth, width), planes, length)[1][
+        LAG : LAG + length
+    ]
+
+
+def _step(weights: Weights, length: Any, stream: Stream, four: Array) -> tuple[Stream, Array]:
+    """Levels have four, two and one planes a step. Each unit adds one plane of its level's lag."""
+    memory = {}
+
+    def recall(name: str, planes: Planes, count: int) -> Planes:
+        extended = [
+            *stream.memory.get(name, [jnp.zeros_like(planes[0]) for _ in range(count)]),
+            *planes,
+        ]
+        memory[name] = extended[-count:]
+        return extended
+
+    def delay(name: str, planes: Planes, lag: int) -> Planes:
+        """A ring, so that a long delay moves no more data than a short one."""
+        ring = stream.memory.get(name, jnp.zeros((lag + len(planes), *planes[0].shape)))
+        places = stream.step * len(planes) + jnp.arange(len(planes))
+        for place, plane in zip(places, planes, strict=True):
+            ring = jax.lax.dynamic_update_index_in_dim(ring, plane, place % len(ring), 0)
+        memory[name] = ring
+        return [jax.lax.dynamic_index_in_dim(ring, (p - lag) % len(ring), 0, False) for p in places]
+
+    def unit(number: int, lag: int, *parts: Planes) -> Planes:
+        """`lag` is the input's. Parts stand side by side in the channels.
+
+        A part from the level below has half as many planes, and each of them counts twice.
+        """
+        count, windows = len(parts[-1]), []
+        for n, planes in enumerate(parts):
+            repeat = count // len(planes)
+            places = stream.step * count - lag + jnp.arange(0, count, repeat)
+            inside = (places >= 0) & (places < length * count // 4)
+            padded = [_border(jnp.where(inside[i], plane, 0)) for i, plane in enumerate(planes)]
+            extended = recall(f"unit{number}.{n}", padded, 2 // repeat)
+            windows.append([plane for plane in extended for _ in range(repeat)])
+        return [
+            _convolve(weights[f"unit{number}"], [w[i : i + 3] for w in windows])
+            for i in range(count)
+        ]
+
+    full = unit(1, 1, unit(0, 0, list(four[..., None])))
+    half = unit(3, 2, unit(2, 1, _pool(full)))
+    x = unit(5, 3, unit(4, 2, _pool(recall("even", half, 1)[:2])))
+    x = unit(7, 9, unit(6, 8, _upsample(x), delay("half", half, 5)))
+    x = unit(9, 21, unit(8, 20, _upsample(x), delay("full", full, 18)))
+    head = weights["head"]
+    logits = [_matmul(plane, head["kernel"])[..., 0] + head["bias"][0] for plane in x]
+    return Stream(stream.step + 1, memory), jnp.stack(logits)
+
+
+def _border(plane: Array) -> Array:
+    return jax.lax.optimization_barrier(jnp.pad(plane, ((1, 1), (1, 1), (0, 0))))
+
+
+def _convolve(unit: Weights, parts: list[Planes]) -> Array:
+    (mix, bias), first, sums = unit["mix"], 0, []
+    for window in parts:
+        channels = slice(first, first + window[0].shape[-1])
+        first = channels.stop
+        if "depthwise" in unit:
+            kernel, offset = (array[..., channels] for array in unit["depthwise"])
+            if window[0] is window[1]:  # A repeated plane needs only one pass.
+                window, kernel = window[1:], kernel[1:].at[0].add(kernel[0])
+            elif window[1] is window[2]:
+                window, kernel = window[:2], kernel[:2].at[1].add(kernel[2])
+            filtered = jax.nn.relu(shifted_sum(window, kernel) + offset[None, None])
+            sums.append(_matmul(filtered, mix[channels]))
+        else:
+            sums.append(
+                jax.lax.conv_general_dilated(
+                    jnp.concatenate(window, axis=-1)[None],
+                    jnp.concatenate(list(mix[..., channels, :]), axis=-2),
+                    (1, 1),
+                    "VALID",
+                    dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                    precision="highest",
+                )[0]
+            )
+    return jax.nn.relu(sum(sums, start=bias[None, None]))
+
+
+def _matmul(plane: Array, matrix: Array) -> Array:
+    return jnp.matmul(plane, matrix, precision="highest")
+
+
+def _pool(planes: Planes) -> Planes:
+    pooled = [jnp.maximum(a, b) for a, b in zip(planes[::2], planes[1::2], strict=True)]
+    pooled = [jnp.maximum(plane[::2], plane[1::2]) for plane in pooled]
+    return [jnp.maximum(plane[:, ::2], plane[:, 1::2]) for plane in pooled]
+
+
+def _upsample(planes: Planes) -> Planes:
+    return [plane.repeat(2, axis=0).repeat(2, axis=1) for plane in planes]

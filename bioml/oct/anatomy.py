@@ -1,0 +1,137 @@
+"""The random anatomy of a phantom finger, as maps over (y, x).
+
+Lengths are in voxels. Levels are natural logarithms of intensity over the scanner's display floor:
+the epidermis of a faint real scan is near 0.7, its dermis near 2.4 and its surface near 4.5.
+"""
+
+import numpy as np
+from jaxtyping import Float
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from bioml.data.images import resize
+
+Map = Float[np.ndarray, "y x"]
+Anatomy = dict[str, np.ndarray]
+
+
+def make_anatomy(
+    rng: np.random.Generator, shape: tuple[int, int, int], *, faint: bool, glands: bool
+) -> Anatomy:
+    """Maps of the skin's layers, of how brightly they show, and of each column's nearest gland."""
+    y, x = np.indices((shape[0], shape[2]), np.float32)
+    ridge, phase = _ridges(rng, y, x)
+    scar = _scar(rng, y, x)
+    valley = (1 - ridge) * (1 - scar) + scar * (0.5 + 0.4 * np.tanh(_field(rng, y.shape, 4)))
+    glass, lift = _glass_and_lift(rng, y, x, shape[1])
+    sunk = rng.uniform(3, 10) * valley ** rng.uniform(1, 2.5)
+    gap = np.maximum(lift + sunk, 0)
+    level = rng.uniform(0.35, 0.8) if faint else rng.uniform(0.3, 2.4)
+    light = (
+        level
+        + rng.uniform(0.05, 0.25) * _field(rng, y.shape, 60)
+        + rng.uniform(0.03, 0.15) * _field(rng, y.shape, rng.uniform(3, 9))
+        - rng.uniform(0, 0.9) * (valley**2 - 0.35)
+        - rng.uniform(0, 1.2) * np.tanh(np.maximum(lift, 0) / 15)
+    )
+    papillae = rng.uniform(0, 3) * np.cos(2 * phase) + rng.uniform(0.5, 2.5) * _field(
+        rng, y.shape, 7
+    )
+    thickness = (
+        rng.uniform(28, 44 if faint else 52)
+        + 2 * _field(rng, y.shape, 80)
+        + rng.uniform(-3, 5) * valley
+    )
+    maps = {
+        "glass": glass,
+        "surface": glass + gap + 0.4 * _field(rng, y.shape, 6),
+        "junction": glass + np.maximum(lift, 0) + thickness + papillae,
+        "glass_level": rng.uniform(3, 5) + 0.5 * _field(rng, y.shape, 5) - 1.5 * np.exp(-gap),
+        "surface_level": rng.uniform(3.2, 4.8)
+        - 1.2 * np.exp(-gap / 2)
+        + 0.5 * _field(rng, y.shape, 5),
+        "light": light,
+        "dermis": rng.uniform(1.3, 2.5)
+        + rng.uniform(0.2, 0.7) * _field(rng, y.shape, 6)
+        - rng.uniform(0, 1.5) * valley**4,
+        "shadow": rng.uniform(0.3, 1.0) * _field(rng, y.shape, rng.uniform(4, 8)),
+        **{f"mottle{n}": _field(rng, y.shape, rng.uniform(3, 7)) for n in range(4)},
+        **_glands(rng, ridge * (lift < 40) * glands, y, x, faint),
+    }
+    if rng.random() < 0.15:
+        maps["glass_level"] -= 30  # a contactless scanner
+        maps["surface_level"] += 1.2 * np.exp(-gap / 2)
+    return {name: value.astype(np.float32) for name, value in maps.items()}
+
+
+def _field(rng: np.random.Generator, shape: tuple[int, ...], scale: float) -> Map:
+    """Smooth noise of unit variance."""
+    step = max(1, int(scale / 2))
+    noise = rng.standard_normal([size // step + 2 for size in shape], np.float32)
+    sigma = scale / step / 2**0.5
+    smooth = ndimage.gaussian_filter(noise, sigma, mode="wrap") * 2 * np.pi**0.5 * sigma
+    return resize(smooth, *np.multiply(smooth.shape, step))[: shape[0], : shape[1]]
+
+
+def _ridges(rng: np.random.Generator, y: Map, x: Map) -> tuple[Map, Map]:
+    """Rings about a core; 1 on a crest and 0 in a valley."""
+    core = np.array(y.shape) / 2 + rng.normal(0, 300, 2)
+    distance = np.hypot((y - core[0]) * rng.uniform(0.75, 1.2), x - core[1])
+    phase = 2 * np.pi * distance / rng.uniform(42, 75) + 1.2 * _field(rng, y.shape, 130)
+    return (1 + np.cos(phase)) / 2, phase
+
+
+def _scar(rng: np.random.Generator, y: Map, x: Map) -> Map:
+    """1 along a cut that has wiped out the ridges, but not the glands below them."""
+    (centre_y, centre_x), angle = rng.uniform(0, y.shape), rng.uniform(0, np.pi)
+    across = (y - centre_y) * np.cos(angle) + (x - centre_x) * np.sin(angle)
+    along = np.hypot(y - centre_y, x - centre_x)
+    return (rng.random() < 0.3) * np.exp(-((across / rng.uniform(8, 30)) ** 4) - (along / 300) ** 4)
+
+
+def _glass_and_lift(rng: np.random.Generator, y: Map, x: Map, depth: int) -> tuple[Map, Map]:
+    """The cover glass's depth, and how far below it the crests lie: negative where they press."""
+    middle = np.array(y.shape) / 2
+    bow = rng.uniform(0, 6e-5) * ((x - middle[1]) ** 2 + 0.5 * (y - middle[0]) ** 2)
+    glass = rng.uniform(0.06, 0.3) * depth + bow + rng.normal(0, 0.01) * (x - middle[1])
+    # A small phantom is a window that lies somewhere on a whole finger.
+    centre = middle + rng.uniform(-1, 1, 2) * np.maximum((500, 650) - middle, 60)
+    beyond = np.hypot(1.2 * (y - centre[0]), x - centre[1]) - rng.uniform(550, 750)
+    beyond = np.maximum(beyond, 0)
+    lift = rng.uniform(0.3, 0.6) * beyond**2 / (beyond + 250) + rng.uniform(-3, 3)
+    return np.maximum(glass, 8), np.minimum(lift, 0.7 * depth - 50) + 0.8 * _field(rng, y.shape, 50)
+
+
+def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -> Anatomy:
+    """For every column, the shape of the nearest duct. They stand apart, along the crests."""
+    crests = np.argwhere((ridge > 0.9) & (rng.random(y.shape) < 0.1))
+    # A gland that is mostly outside the scan would leave a sliver of mask with nothing to see.
+    margin = np.minimum(5, np.array(y.shape) // 4)
+    crests = crests[np.all((crests >= margin) & (crests < y.shape - margin), axis=1)]
+    spacing, places = rng.uniform(32, 55), [(-1e4, -1e4)]
+    taken = np.zeros(y.shape, bool)
+    for row, column in rng.permutation(crests):
+        if not taken[row, column]:
+            places.append((row, column))
+            reach = int(spacing * rng.uniform(1, 1.3))
+            near = np.s_[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach]
+            taken[near] |= np.hypot(y[near] - row, x[near] - column) < reach
+    count = len(places)
+    strength = rng.uniform(1.05, 1.5) if faint else rng.uniform(0.7, 2.4)
+    each = {
+        "y": np.array(places)[:, 0],
+        "x": np.array(places)[:, 1],
+        "lean_y": np.clip(rng.normal(0, 0.08) + rng.normal(0, 0.12, count), -0.4, 0.4),
+        "lean_x": np.clip(rng.normal(0, 0.12) + rng.normal(0, 0.14, count), -0.5, 0.5),
+        "coil": rng.uniform(0.8, 2.6, count),
+        "turns": rng.uniform(0.55, 1.0, count),
+        "twist": rng.uniform(0, 2 * np.pi, count),
+        "width": rng.uniform(2.4, 3.4) * rng.uniform(0.88, 1.12, count),
+        "level": strength * rng.uniform(0.8, 1.3, count),
+        "fade": rng.normal(0, 0.4, count).clip(-0.9, 0.9),
+        "opening": rng.uniform(-1, 2.5, count).clip(0),
+        "root": rng.uniform(-0.5, 1.3, count),
+    }
+    nearest = KDTree(places).query(np.stack([y[::2, ::2], x[::2, ::2]], axis=-1))[1]
+    nearest = nearest.repeat(2, axis=0).repeat(2, axis=1)[: len(y), : y.shape[1]]
+    return {f"gland_{name}": values[nearest] for name, values in each.items()}

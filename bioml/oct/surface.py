@@ -1,0 +1,101 @@
+"""Find the skin's surface in a B-scan, and cut out the band below it."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike, Bool, Float, Int, Real
+
+from bioml.ops import cheapest_path
+
+ABOVE = 4  # rows of a band that lie above the surface
+_COLUMNS = 8  # A-scans that are averaged into one
+_ARTEFACT_ROWS = 3
+_THICKEST_LINE = 15
+
+
+def flatten(
+    bscan: Real[ArrayLike, "z x"], *, depth: int
+) -> tuple[Int[Array, " x"], Float[Array, "depth x"]]:
+    """The row at which each column's band starts, and the band.
+
+    Background is 0 in it and the skin's mean square is 1, so gain and offset have no effect.
+    Without skin it is all 0.
+    """
+    pixels = jnp.asarray(bscan)
+    height, width = pixels.shape
+    padded = jnp.pad(pixels, ((0, 0), (0, -width % _COLUMNS)), mode="edge")
+    coarse = (
+        reduce(jnp.add, (padded[:, n::_COLUMNS].astype(jnp.float32) for n in range(_COLUMNS)))
+        / _COLUMNS
+    )
+    # Empty rows above or below the finger give the background's level and its noise.
+    floor = jnp.percentile(coarse.mean(axis=1), 5)
+    noise = jnp.percentile(jnp.abs(coarse - floor).mean(axis=1), 5)
+    surface, skin = find_surface((coarse - floor).at[:_ARTEFACT_ROWS].set(0), noise)
+    centres = _COLUMNS * jnp.arange(len(surface)) + (_COLUMNS - 1) / 2
+    top = jnp.round(jnp.interp(jnp.arange(width), centres, surface)).astype(jnp.int32) - ABOVE
+    rows = top[None] + jnp.arange(depth)[:, None]
+    band = jnp.take_along_axis(pixels, rows.clip(0, height - 1), axis=0) - floor
+    band = jnp.where((rows >= _ARTEFACT_ROWS) & (rows < height), band, 0)
+    on_skin = jnp.repeat(skin, _COLUMNS)[:width]
+    power = jnp.sum(jnp.mean(band**2, axis=0) * on_skin) / jnp.maximum(on_skin.sum(), 1)
+    return top, jnp.where(power > 0, band * jax.lax.rsqrt(power), 0)
+
+
+def find_surface(
+    image: Float[Array, "z x"], noise: Float[Array, ""]
+) -> tuple[Float[Array, " x"], Bool[Array, " x"]]:
+    """The depth of the steepest rise in each column, and whether there is skin below it.
+
+    Taken over a whole column, the steepest rise is often the cover glass or the dermis. So it is
+    sought along the thin bright line that has tissue below it, none above, and no such line below.
+    """
+    smooth = jnp.maximum(_mean(_mean(image, -1, 1), -1, 1), 0)
+    half = _THICKEST_LINE // 2
+    body = _highest(-_highest(-smooth, -half, half), -half, half)
+    line = smooth - body
+    tissue = _mean(body, 8, 70)
+    evidence = (
+        jnp.sqrt(jnp.minimum(line, 5 * tissue))
+        + jnp.sqrt(_mean(body, 6, 20))
+        - jnp.sqrt(_highest(line, 9, 60))
+        - 1.5 * jnp.sqrt(_mean(body, -24, -8))
+    )
+    scale = jnp.sqrt(line.max()) + 1e-20
+    # Where the skin is too dim to see, following it must cost no more than crossing empty space.
+    path = cheapest_path(-jnp.maximum(evidence, 0) / scale, steepest=6, bending=0.008)
+    near = jnp.abs(jnp.arange(len(image))[:, None] - path[None] + 2) <= 5
+    rise = _mean(smooth, 0, 1) - _mean(smooth, -2, -1)
+    surface = jnp.argmax(jnp.where(near, rise, -jnp.inf), axis=0).astype(jnp.float32)
+    for _ in range(2):
+        edged = jnp.pad(surface, 2, mode="edge")
+        surface = reduce(jnp.add, (edged[n : n + len(surface)] for n in range(5))) / 5
+    below = jnp.take_along_axis(tissue, path[None], axis=0)[0]
+    return surface, below > jnp.maximum(2 * noise, 0.01 * scale**2)
+
+
+def _mean(image: Array, first: int, last: int) -> Array:
+    """Over the rows from `first` to `last` below each one. Outside the image is 0."""
+    size = last - first + 1
+    return _over_rows(jnp.add, image, first, size) / size
+
+
+def _highest(image: Array, first: int, last: int) -> Array:
+    return _over_rows(jnp.maximum, image, first, last - first + 1)
+
+
+def _over_rows(
+    combine: Callable[[Array, Array], Array], image: Array, first: int, size: int
+) -> Array:
+    """A sliding window, built from windows of doubling length."""
+    margin = abs(first) + size
+    runs, parts, start = jnp.pad(image, ((margin, margin), (0, 0))), [], margin + first
+    for bit in range(size.bit_length()):
+        if size >> bit & 1:
+            parts.append(runs[start : start + len(image)])
+            start += 1 << bit
+        runs = jax.lax.optimization_barrier(combine(runs[: -(1 << bit)], runs[1 << bit :]))
+    return reduce(combine, parts)

@@ -1,0 +1,51 @@
+"""Data parallelism: every device holds the whole state and a share of each batch."""
+
+import math
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bioml.errors import InputError
+from bioml.progress import say
+
+
+def join_hosts() -> None:
+    """Join the other hosts, if JAX_COORDINATOR_ADDRESS says that there are any."""
+    if address := os.environ.get("JAX_COORDINATOR_ADDRESS"):
+        # Under a cluster manager JAX finds these two by itself.
+        count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
+        jax.distributed.initialize(
+            address, int(count) if count else None, int(rank) if rank else None
+        )
+
+
+def wait_for_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:
+    """For the state, and for batches."""
+    devices = jax.devices()
+    used = math.gcd(batch, len(devices))
+    if used < len(devices):
+        cure = f"make training.batch a multiple of {len(devices)}"
+        if jax.process_count() > 1:
+            raise InputError(f"a batch of {batch} does not divide among the hosts' devices: {cure}")
+        say(f"Training on {used} of {len(devices)} devices. To use all, {cure}.")
+    mesh = Mesh(np.array(devices[:used]), ("batch",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def place(tree: Any, sharding: NamedSharding) -> Any:
+    """Every host has the same arrays, and gives its own devices their parts."""
+
+    def one(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(one, tree)

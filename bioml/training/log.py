@@ -1,0 +1,19 @@
+"""A run's metrics log: one line of JSON for each checkpoint."""
+
+import json
+from pathlib import Path
+
+from bioml.files import staged
+
+Log = list[dict[str, float]]
+_NAME = "metrics.jsonl"
+
+
+def read_log(workdir: Path) -> Log:
+    path = workdir / _NAME
+    return list(map(json.loads, path.read_text().splitlines())) if path.is_file() else []
+
+
+def write_log(workdir: Path, log: Log) -> None:
+    with staged(workdir) as scratch:
+        (scratch / _NAME).write_text("".join(json.dumps(record) + "\n" for record in log))
