@@ -1,11 +1,14 @@
 import jax
 import numpy as np
 import pytest
+from jaxtyping import install_import_hook
 from PIL import Image
 
-from bioml.matching import Synthetic
-from bioml.palm.recipes import synthesize
-
+# Shapes and types are checked on every call. This must precede any import of these packages.
+install_import_hook(
+    ["bioml.ops", "bioml.models", "bioml.palm", "bioml.oct", "bioml.evaluation"],
+    "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
+)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
@@ -27,6 +30,9 @@ def rng():
 @pytest.fixture(scope="session")
 def hands():
     """Eight synthetic subjects with four images each."""
+    from bioml.matching import Synthetic
+    from bioml.palm.recipes import synthesize
+
     return synthesize(Synthetic(subjects=8, images=4), 0)
 
 

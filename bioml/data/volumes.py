@@ -86,7 +86,7 @@ def _is_multi_page(path: Path) -> bool:
         return False
     try:
         with _as_failure(path), tifffile.TiffFile(path) as file:
-            return len(file.pages) > 1
+            return len(file.pages) > 1 or file.series[0].is_truncated
     except AcquisitionError:
         return True  # Reading it as a volume will name it.
 
@@ -121,6 +121,13 @@ def _open(path: Path, resources: ExitStack) -> _Stack:
         )
     if name.endswith((".tif", ".tiff")):
         file = resources.enter_context(tifffile.TiffFile(path))
+        file.filehandle.seek(file.pages.next_page_offset or 0)
+        dangling = file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize)
+        promised = (file.imagej_metadata or {}).get("images", 1) * file.pages.first.size
+        if dangling or file.series[0].size < promised:
+            raise ValueError("it ends before its last page")
+        if file.series[0].is_truncated:  # Past 4 GB, ImageJ lists only the first page.
+            return _Stack(file.series[0].shape, lambda n: tifffile.memmap(path, mode="r")[n])
         if len(file.pages) > 1:
             return _Stack(
                 (len(file.pages), *file.pages.first.shape), lambda n: file.pages[n].asarray()

@@ -48,7 +48,7 @@ def count_matches(
     return int(np.count_nonzero(maximum_bipartite_matching(graph) >= 0))
 
 
-def _figures(totals: np.ndarray) -> dict[str, np.ndarray]:
+def _figures(totals: np.ndarray) -> dict[str, Any]:
     """From sums of `Counts` along the first axis; nan where there is nothing to judge by."""
     true, predicted, common, points, detections, matched = totals
     with np.errstate(invalid="ignore"):
@@ -60,7 +60,7 @@ def _figures(totals: np.ndarray) -> dict[str, np.ndarray]:
         }
 
 
-def _plain(figures: dict[str, np.ndarray]) -> dict[str, float | None]:
+def _plain(figures: dict[str, Any]) -> dict[str, float | None]:
     return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
 
 

@@ -25,6 +25,7 @@ SAVERS = {
     "b.tiff": lambda path, a: tifffile.imwrite(
         path, a, compression="zlib", byteorder=">", photometric="minisblack"
     ),
+    "bb.tif": lambda path, a: tifffile.imwrite(path, a, imagej=True, truncate=True),
     "c.nii": lambda path, array: nibabel.save(nibabel.Nifti1Image(array, np.eye(4)), path),
     "d.nii.gz": lambda path, array: nibabel.save(nibabel.Nifti1Image(array, np.eye(4)), path),
     "e.npy": lambda path, array: np.save(path, np.ascontiguousarray(array)),

@@ -62,4 +62,6 @@ def test_tiles_leave_no_seams_at_odd_shapes(count, width, rng, monkeypatch):
 
 def test_dice_loss_matches_scipy(rng):
     found, true = rng.random((2, 10_000)) < 0.3
-    assert dice_loss(100 * (found - 0.5), true * 1.0) == pytest.approx(dice(found, true), abs=1e-3)
+    assert dice_loss(*jax.device_put((100 * (found - 0.5), true * 1.0))) == pytest.approx(
+        dice(found, true), abs=1e-3
+    )

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from bioml.cli import main
 from bioml.evaluation.locating import count_matches
 from bioml.oct.components import components
+from bioml.runs import load_model
 from bioml.training.log import read_log
 
 SMALL = ["synthetic={train: 2, val: 1, test: 1, shape: [24, 96, 96]}"]
@@ -92,7 +93,12 @@ def test_fine_tuning_in_bfloat16_starts_from_the_named_model(tmp_path, capsys):
     assert bioml(*train, "network.width=2") == 2
     assert "another network" in capsys.readouterr().err
     assert bioml(*train, "training.bfloat16=true") == 0
-    assert read_log(tmp_path)[0]["dice"] > 0.5
+    start, tuned = (
+        load_model("builtin:oct").states["unet"],
+        load_model(str(tmp_path)).states["unet"],
+    )
+    moved = [np.abs(tuned[name] - start[name]).max() for name in start if name.startswith("params")]
+    assert 0 < max(moved) < 3e-4  # one step of Adam
 
 
 def test_frangi_in_folds(tmp_path):

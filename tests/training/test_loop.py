@@ -40,7 +40,7 @@ def test_killed_while_saving_it_ends_as_if_left_alone(devices, left_alone, tmp_p
 
 def test_it_learns(left_alone):
     first, _, last = read_log(left_alone)
-    assert last["val_loss"] < first["val_loss"]
+    assert last["val_loss"] < 1  # The targets have a variance of 3.
     assert last["loss"] < first["loss"] / 2
 
 

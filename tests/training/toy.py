@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from bioml.training.loop import Task, fit
 from bioml.training.settings import Training
 
-SETTINGS = Training(steps=30, batch=8, warmup=3, checkpoint_every=10, learning_rate=0.02)
+SETTINGS = Training(steps=30, batch=8, warmup=3, checkpoint_every=10, learning_rate=0.06)
 
 
 class Net(nn.Module):
