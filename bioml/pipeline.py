@@ -201,7 +201,7 @@ def _batches(values: Sequence[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield np.stack(batch + batch[:1] * (size - len(batch)))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _apply_batch(
     apply: Callable[..., Array], settings: Settings, state: State, batch: Array
 ) -> Array:

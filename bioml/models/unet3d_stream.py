@@ -5,6 +5,7 @@ length, and the result is that of the module on the whole volume: there are no s
 lags `LAG` planes behind the input.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxtyping import ArrayLike, Float, Int
 from bioml.ops.depthwise import shifted_sum
 
 LAG = 22
+_PRIMING = 20  # planes that go in before any reaches the last two units, the costliest
 REACH = 24  # how far from a voxel the input can matter, rounded up to the pooling grid
 
 Weights = dict[str, Any]
@@ -65,7 +67,7 @@ def advance(
     Past the volume's end, feed zeros.
     """
     steps = jnp.asarray(planes).reshape(-1, 4, *jnp.shape(planes)[1:])
-    stream, logits = jax.lax.scan(lambda s, four: _step(weights, length, s, four), stream, steps)
+    stream, logits = jax.lax.scan(partial(_step, weights, length), stream, steps)
     return stream, logits.reshape(jnp.shape(planes))
 
 
@@ -73,12 +75,17 @@ def unet_logits(weights: Weights, volume: Float[ArrayLike, "y z x"]) -> Float[Ar
     """A whole volume, whose sides are multiples of 4."""
     length, depth, width = jnp.shape(volume)
     planes = jnp.pad(jnp.asarray(volume), ((0, REACH), (0, 0), (0, 0)))
-    return advance(weights, start_stream(weights, depth, width), planes, length)[1][
-        LAG : LAG + length
-    ]
+    stream, _ = jax.lax.scan(
+        partial(_step, weights, length, priming=True),
+        start_stream(weights, depth, width),
+        planes[:_PRIMING].reshape(-1, 4, depth, width),
+    )
+    return advance(weights, stream, planes[_PRIMING:], length)[1][LAG - _PRIMING :][:length]
 
 
-def _step(weights: Weights, length: Any, stream: Stream, four: Array) -> tuple[Stream, Array]:
+def _step(
+    weights: Weights, length: Any, stream: Stream, four: Array, *, priming: bool = False
+) -> tuple[Stream, Array]:
     """Levels have four, two and one planes a step. Each unit adds one plane of its level's lag."""
     memory = {}
 
@@ -121,7 +128,10 @@ def _step(weights: Weights, length: Any, stream: Stream, four: Array) -> tuple[S
     half = unit(3, 2, unit(2, 1, _pool(full)))
     x = unit(5, 3, unit(4, 2, _pool(recall("even", half, 1)[:2])))
     x = unit(7, 9, unit(6, 8, _upsample(x), delay("half", half, 5)))
-    x = unit(9, 21, unit(8, 20, _upsample(x), delay("full", full, 18)))
+    full = delay("full", full, 18)
+    if priming:
+        return Stream(stream.step + 1, stream.memory | memory), four
+    x = unit(9, 21, unit(8, 20, _upsample(x), full))
     head = weights["head"]
     logits = [_matmul(plane, head["kernel"])[..., 0] + head["bias"][0] for plane in x]
     return Stream(stream.step + 1, memory), jnp.stack(logits)
