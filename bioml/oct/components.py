@@ -24,11 +24,10 @@ class Component(NamedTuple):
 
 
 def large_components(
-    masks: Iterable[Mask], found: list[Component], *, smallest: int = 1, smallest_cut: int = 1
+    masks: Iterable[Mask], found: list[Component], smallest: int = 1
 ) -> Iterator[Mask]:
     """Yield the planes without the small components, and add the others to `found`.
 
-    `smallest_cut` is the limit for components that reach the first or the last plane.
     Voxels that touch at a corner connect. A plane is held back until its components have ended.
     """
     first = 0
@@ -44,9 +43,7 @@ def large_components(
         ended = np.ones(count + 1, bool)
         if not last and len(window) < LONGEST:
             ended[labels[-1]] = False
-        limits = np.full(count + 1, smallest)
-        limits[label[(y + first == 0) | (last & (y == len(window) - 1))]] = smallest_cut
-        large = ended & (sizes >= limits)
+        large = ended & (sizes >= smallest)
         centroids = [
             np.bincount(label, axis, count + 1)[large] / sizes[large] for axis in (x, y + first, z)
         ]

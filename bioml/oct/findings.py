@@ -23,6 +23,7 @@ from bioml.oct.surface import ABOVE
 from bioml.progress import progress
 
 _SURFACE_ROWS = 18
+_THIN = 48  # B-scans
 
 
 @dataclass
@@ -40,12 +41,13 @@ class Findings:
         """Each slice, and its gland mask in the B-scan's own pixels."""
         ahead, slices = itertools.tee(scan.slices)
         probabilities = self._probabilities((piece.band for piece in ahead), scan.shape[0])
-        smallest = cut = self.config.glands.smallest
-        if isinstance(smallest, str) or isinstance(cut, str):
-            typical = int(self.model.states["glands"]["voxels"][0])
-            smallest, cut = max(1, typical // 3), max(1, typical // 15)
+        smallest = self.config.glands.smallest
+        if isinstance(smallest, str):
+            # A thin scan holds only a part of most of its glands.
+            share = min(1, scan.shape[0] / _THIN) / 3
+            smallest = max(1, int(share * self.model.states["glands"]["voxels"][0]))
         masks = binarize(probabilities, self.config.glands.threshold)
-        masks = large_components(masks, self._glands, smallest=smallest, smallest_cut=cut)
+        masks = large_components(masks, self._glands, smallest)
         for _, piece, mask in zip(
             progress(range(scan.shape[0]), "B-scans"), slices, masks, strict=True
         ):

@@ -73,9 +73,8 @@ def test_streamed_components_match_scikit_image(seed, monkeypatch):
         ndimage.gaussian_filter(np.random.default_rng(seed).standard_normal((41, 15, 20)), 1) > 0.25
     )
     labels, found = label(mask), []
-    cut = set(labels[[0, -1]].ravel())
-    regions = [r for r in regionprops(labels) if r.area >= (3 if r.label in cut else 8)]
-    kept = list(components.large_components(mask, found, smallest=8, smallest_cut=3))
+    regions = [r for r in regionprops(labels) if r.area >= 8]
+    kept = list(components.large_components(mask, found, smallest=8))
     np.testing.assert_array_equal(kept, np.isin(labels, [region.label for region in regions]))
     expected = sorted((*region.centroid, region.area) for region in regions)
     np.testing.assert_allclose(sorted((c.y, c.z, c.x, c.voxels) for c in found), expected)

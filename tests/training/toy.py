@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from bioml.training.loop import Task, fit
 from bioml.training.settings import Training
 
-SETTINGS = Training(steps=30, batch=8, warmup=3, checkpoint_every=10, learning_rate=0.06)
+SETTINGS = Training(steps=30, batch=64, warmup=3, checkpoint_every=10, learning_rate=0.06)
 
 
 class Net(nn.Module):
@@ -30,7 +30,7 @@ def forward(variables, batch, training):
 
 
 def draw(rng, sign=1):
-    x = rng.standard_normal((8, 3), np.float32)
+    x = rng.standard_normal((64, 3), np.float32)
     return x, sign * x.sum(axis=1)
 
 
