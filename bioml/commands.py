@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from bioml import runs
-from bioml.config import RunConfig, with_values
+from bioml.config import RunConfig, first_difference, with_values
 from bioml.data.samples import data_digest
 from bioml.errors import InputError
 from bioml.files import locked, staged, write_json
@@ -90,8 +90,8 @@ def open_run(run: Path, overrides: Mapping[str, Any]) -> tuple[RunConfig, Fitted
     config = make_config(with_values(trained.model_dump(), overrides), "override")
     free = set(config.EVALUATION_KEYS | config.ADJUSTABLE_KEYS)
     before, after = trained.model_dump(exclude=free), config.model_dump(exclude=free)
-    if changed := [key for key in after if before.get(key) != after[key]]:
-        raise InputError(f"{changed[0]} is part of the model: train a new run to change it")
+    if changed := first_difference(before, after):
+        raise InputError(f"{changed} is part of the model: train a new run to change it")
     return config, fitted
 
 

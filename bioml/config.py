@@ -110,6 +110,16 @@ def with_values(tree: Tree, values: Mapping[str, Any]) -> Tree:
     return tree
 
 
+def first_difference(one: Tree, other: Tree) -> str | None:
+    """The dotted key of a value in which two trees differ."""
+    for key in one | other:
+        a, b = one.get(key), other.get(key)
+        if a != b:
+            nested = isinstance(a, dict) and isinstance(b, dict) and first_difference(a, b)
+            return f"{key}.{nested}" if nested else key
+    return None
+
+
 def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:
     """Check a tree against its schema. The error names the first key that is wrong."""
     try:
@@ -124,7 +134,13 @@ def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:
         if problem["type"] == "extra_forbidden":
             hint = _nearest(key, list(_keys(schema)))
             raise InputError(f"{source}: unknown key {key}; did you mean {hint}?") from None
-        cause = problem["msg"].removeprefix("Value error, ")
+        # A key that takes a word or a number fails once as each.
+        same = (
+            p["msg"]
+            for p in error.errors()
+            if p["loc"][:-1] == problem["loc"][:-1] and len(p["loc"]) > key.count(".") + 1
+        )
+        cause = (", or: ".join(same) or problem["msg"]).removeprefix("Value error, ")
         if problem["type"] == "model_type":
             cause = f"it is a section, with keys such as {_nearest(f'{key}.', _subkeys(schema))}"
         if problem["type"] in ("missing", "value_error"):

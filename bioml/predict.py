@@ -31,7 +31,7 @@ def predict(
     failures = {}
     with locked(out):
         index = _read_index(out / _INDEX)
-        folders = _folder_names(paths, index)
+        folders = _folder_names(paths, index, out)
         try:
             for path in progress(paths, "Predicting"):
                 try:
@@ -89,8 +89,10 @@ def _read_index(path: Path) -> dict[str, tuple[str, str]]:
     }
 
 
-def _folder_names(paths: Sequence[Path], index: Mapping[str, tuple[str, str]]) -> dict[Path, str]:
-    """Each stem, numbered where another input has it, even on a file system that ignores case."""
+def _folder_names(
+    paths: Sequence[Path], index: Mapping[str, tuple[str, str]], out: Path
+) -> dict[Path, str]:
+    """Each stem, numbered where it is taken, even on a file system that ignores case."""
     stems = {
         path: (path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem).strip(". ")
         or "input"
@@ -98,6 +100,7 @@ def _folder_names(paths: Sequence[Path], index: Mapping[str, tuple[str, str]]) -
     }
     own = {stem.casefold() for stem in stems.values()}
     taken = {_INDEX, *(folder.casefold() for folder, _ in index.values())}
+    taken |= {p.name.casefold() for p in out.iterdir() if p.is_file() or any(p.glob("*"))}
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
     names = {}
     for path, stem in stems.items():

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from bioml import __version__
-from bioml.config import RunConfig, read_config, to_yaml
+from bioml.config import RunConfig, first_difference, read_config, to_yaml
 from bioml.errors import InputError
 from bioml.files import staged, write_json
 from bioml.job import Fitted, State
@@ -75,18 +75,21 @@ def needs_training(workdir: Path, config: RunConfig, data_sha256: str) -> bool:
                 f"training would overwrite {workdir / taken[0]}: use another --workdir"
             )
         return True
-    if not finished and not any(path.name.isdigit() for path in workdir.glob("checkpoints/*")):
+    resumable = any(path.name.isdigit() for path in workdir.glob("checkpoints/*"))
+    if not finished and not resumable:
         return True  # It stopped before it had anything to lose.
     before, now = make_config(read_config(stored), str(stored)).model_dump(), config.model_dump()
     steps_before, steps = (tree.get("training", {}).pop("steps", 0) for tree in (before, now))
-    if changed := [key for key in now if before.get(key) != now[key]]:
-        raise InputError(
-            f"{workdir} holds a run with another config ({changed[0]} differs): {cure}"
-        )
+    if changed := first_difference(before, now):
+        raise InputError(f"{workdir} holds a run with another config ({changed} differs): {cure}")
     if steps < steps_before:
         raise InputError(f"{workdir} was given {steps_before} steps: training.steps can only rise")
     if stored_data_digest(workdir) != data_sha256:
         raise InputError(f"the data has changed since {workdir} was trained: {cure}")
+    if steps > steps_before and not resumable:
+        raise InputError(
+            f"{workdir} has no checkpoints to go on from: use another --workdir, and init_from"
+        )
     return not finished or steps > steps_before or (workdir / _UNFINISHED).exists()
 
 
@@ -125,6 +128,11 @@ def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
     folder = workdir if (workdir / "model.json").is_file() else workdir / "model"
     if not (folder / "model.json").is_file():
         raise InputError(f"{workdir} holds no model: train one there first")
+    if (workdir / _UNFINISHED).exists():
+        raise InputError(
+            f"{workdir} is being trained for more steps: finish that, "
+            f"or give {folder} for the earlier model"
+        )
     damaged = f"{folder} is damaged: restore it, or train again in another folder"
     try:
         text = (folder / "model.json").read_bytes()

@@ -51,6 +51,11 @@ def test_a_bad_override_names_the_key(override, message):
         load_config("palm/paper", parse_overrides([override]))
 
 
+def test_a_key_that_takes_a_word_or_a_number_names_both():
+    with pytest.raises(InputError, match=r"glands.threshold cannot be 60.*'otsu'.*less than 1"):
+        load_config("oct/best", {"glands.threshold": 60})
+
+
 def test_an_unknown_config_suggests_a_name():
     with pytest.raises(InputError, match="such as palm/paper"):
         load_config("palm/papers")

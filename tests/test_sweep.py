@@ -46,3 +46,17 @@ def test_synthetic_sweeps_say_so(name, tmp_path):
     sweep.sweep(f"palm/sweeps/{name}", tmp_path, small)
     assert "Synthetic data" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "table.csv").read_text().endswith("True\n")
+
+
+def test_a_sweep_of_networks_shows_their_costs_and_curves(tmp_path):
+    plan = tmp_path / "sweep.yaml"
+    plan.write_text("base: oct/best\ngrid:\n  network.kind: [dense, frangi]")
+    small = {
+        "synthetic": {"train": 2, "val": 0, "test": 1, "shape": [24, 96, 96]},
+        "training": {"steps": 2, "batch": 1, "bfloat16": False},
+        "network.width": 2,
+        "blocks.side": 16,
+    }
+    dense, frangi = sweep.sweep(plan, tmp_path / "out", small)
+    assert (dense["weights"], frangi["weights"]) == (5564, None)
+    assert (tmp_path / "out/report.html").read_text().count("<img") == 3

@@ -3,7 +3,9 @@
 Axes are named y (the B-scan), z (depth) and x (the column).
 """
 
+import logging
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +26,9 @@ VOLUME_SUFFIXES = (".tif", ".tiff", ".nii", ".nii.gz", ".npy")
 MOST_VOXELS = 2**35
 LONGEST_SIDE = 16384
 _VOXELS_AT_ONCE = 2**25
+
+# A broken file is reported once, as a failure.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 class Volume(NamedTuple):
@@ -98,7 +103,7 @@ def _as_failure(path: Path) -> Iterator[None]:
     except AcquisitionError:
         raise
     except Exception as error:  # The three readers have a dozen exceptions for a broken file.
-        raise AcquisitionError(f"unreadable file {path.name}: {error}") from None
+        raise AcquisitionError(f"unreadable or truncated file {path.name}: {error}") from None
 
 
 def _open(path: Path, resources: ExitStack) -> _Stack:
@@ -106,6 +111,8 @@ def _open(path: Path, resources: ExitStack) -> _Stack:
     if name.endswith(".npy"):
         array = np.load(path, mmap_mode="r")
         axes = slice(None, None, -1 if np.isfortran(array) else 1)
+        if array.ndim == 2:
+            return _Stack((1, *array.shape), lambda _: array)
         if array.ndim != 3:
             return _Stack(array.shape, array.__getitem__)
         # A map that stayed open would count every page that was read as our memory.
@@ -135,6 +142,12 @@ def _open(path: Path, resources: ExitStack) -> _Stack:
     files = slice_files(path) if path.is_dir() else [path]
     if not files:
         raise AcquisitionError("the folder holds no B-scans")
+    patterns = {re.sub(r"\d+", "#", file.stem.lower()): file.name for file in files}
+    if len(patterns) > 1:
+        one, other, *_ = patterns.values()
+        raise AcquisitionError(
+            f"{one} and {other} are not of one series: keep only the B-scans in the folder"
+        )
 
     def read(n: int) -> np.ndarray:
         try:

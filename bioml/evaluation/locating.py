@@ -112,6 +112,7 @@ class LocatingResults:
                 "path": c.sample.name,
                 **_plain(_figures(np.array(c.counts, float))),
                 **c.counts._asdict(),
+                "failure": c.failure,
             }
             for c in self.cases
         ]

@@ -33,7 +33,7 @@ class Stream(NamedTuple):
 def fold_batch_norm(variables: dict[str, Any]) -> Weights:
     """Each convolution as a kernel and a bias."""
 
-    def folded(unit: str, kernel: ArrayLike, norm: str) -> tuple[Array, Array]:
+    def folded(unit: str, kernel: Any, norm: str) -> tuple[Array, Array]:
         learned, seen = variables["params"][unit][norm], variables["batch_stats"][unit][norm]
         scale = learned["scale"] / jnp.sqrt(seen["var"] + 1e-5)
         return kernel * jnp.broadcast_to(scale, jnp.shape(kernel)), learned["bias"] - seen[

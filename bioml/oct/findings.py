@@ -66,6 +66,10 @@ class Findings:
         )
         return sorted(placed, key=lambda pore: (pore.y, pore.x))
 
+    @property
+    def has_skin(self) -> bool:
+        return any(row.any() for row in self._surface)
+
     def fingerprint(self) -> np.ndarray:
         """The light that the surface returns, evened out. Valleys are bright, as on paper."""
         light = ndimage.gaussian_filter(np.stack(self._surface), 1.5)

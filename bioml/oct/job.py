@@ -77,7 +77,7 @@ class OctExperiment(Experiment):
             splits = [Split([], [], list(self.samples), [], "every scan is tested")]
         if not splits[0].probe:
             raise InputError(
-                f"{self.source} has nothing to test: mark rows as test, or set protocol.folds"
+                f"{self.source} has only scans to train on: mark some as test, or use folds"
             )
         for number, split in enumerate(splits, 1):
             fitted = model
@@ -150,6 +150,12 @@ class OctExperiment(Experiment):
 
         try:
             with open_scan(sample, self.config) as scan:
+                extent = np.array(scan.shape[::-2])
+                if marked is not None and np.any((marked < -1) | (marked > extent)):
+                    raise InputError(
+                        f"{sample.points} has points outside its scan: x must be the column, "
+                        f"up to {extent[0]}, and y the B-scan, up to {extent[1]}"
+                    )
                 glands = components(true_masks(findings.masks(scan)))
         except AcquisitionError as failure:
             return Case(
@@ -183,6 +189,10 @@ def predict(config: OctConfig, model: Fitted, path: Path, folder: Path) -> None:
     rows = [(round(p.x, 2), round(p.y, 2), round(p.z, 2), p.voxels) for p in findings.pores]
     write_csv(folder / "pores.csv", [Component._fields, *rows])
     save_pictures(folder, findings.pictures())
+    say(
+        f"{path.name}: {len(rows)} pores"
+        + "; no skin was found: check 'axes'" * (not findings.has_skin)
+    )
 
 
 OCT = Modality(

@@ -58,7 +58,10 @@ def train_unet(
     model = UNet3D(config.network.width, config.network.kind == "light", dtype)
     fresh = jax.jit(model.init)(jax.random.key(config.seed), jnp.zeros((1, 4, 4, 4)))
     if start and jax.tree.map(np.shape, start) != jax.tree.map(np.shape, fresh):
-        raise InputError(f"init_from: {config.init_from} has another network: use its network keys")
+        raise InputError(
+            f"init_from: {config.init_from} has another network: "
+            "set network.kind and .width as in it"
+        )
     draw = partial(_draw_batch, config.blocks.side, config.training.batch)
     rng = np.random.default_rng(config.seed)
     task = Task(

@@ -62,16 +62,29 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
             shape, bscans = files.enter_context(open_volume(sample.source, config.axes))
             masks: Iterator[np.ndarray | None] = itertools.repeat(None)
             if sample.mask:
+                if any(
+                    f.suffix.lower() in (".jpg", ".jpeg")
+                    for f in [sample.mask, *sample.mask.glob("*")]
+                ):
+                    raise AcquisitionError(
+                        "its mask is JPEG, which smears outlines: save it as PNG"
+                    )
                 mask = files.enter_context(open_volume(sample.mask, config.axes))
                 if mask.shape != shape:
                     raise AcquisitionError(f"its shape is {shape}, but its mask's is {mask.shape}")
-                masks = (plane != 0 for plane in mask.bscans)
+                masks = map(_as_mask, mask.bscans)
             pairs = zip(bscans, masks, strict=False)
         if min(shape[1:]) < _SMALLEST_SIDE:
             raise AcquisitionError(
                 f"B-scans of {shape[1]} x {shape[2]} are too small: check 'axes'"
             )
         yield Scan(shape, (_slice(config.band, *pair) for pair in pairs))
+
+
+def _as_mask(plane: np.ndarray) -> Bool[np.ndarray, "z x"]:
+    if np.count_nonzero(plane) > plane.size / 2:
+        raise AcquisitionError("its mask marks most of a B-scan: all but the glands must be 0")
+    return plane != 0
 
 
 def _slice(settings: Band, bscan: np.ndarray, truth: np.ndarray | None) -> Slice:

@@ -63,7 +63,13 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path) -> Variables:
         saved = checkpoints.latest_step() or 0
         if saved:
             say(f"resuming from step {saved}")
-            state = checkpoints.restore(saved, args=ocp.args.StandardRestore(state))
+            try:
+                state = checkpoints.restore(saved, args=ocp.args.StandardRestore(state))
+            except (KeyError, OSError, ValueError):
+                damaged = workdir / "checkpoints" / str(saved)
+                raise InputError(
+                    f"{damaged} is damaged: delete it to go on from the one before"
+                ) from None
         log = [record for record in read_log(workdir) if record["step"] <= saved]
         recent: list[Figures] = []
         batch = batch_for(saved + 1)
@@ -140,7 +146,7 @@ def _require_finite(figures: dict[str, Any], step: int, saved: int) -> None:
         kept = f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
         raise InputError(
             f"the loss is not finite at step {step}, and {kept}: "
-            "lower training.learning_rate, in a new --workdir"
+            f"lower training.learning_rate{', in a new --workdir' if saved else ''}"
         )
 
 

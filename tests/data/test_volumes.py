@@ -74,3 +74,10 @@ def test_a_huge_volume_is_refused_before_reading(tmp_path):
 def test_points_as_a_spreadsheet_saves_them(tmp_path):
     (tmp_path / "p.csv").write_bytes("Y;X\r\n2,5;10\r\n".encode("utf-8-sig"))
     assert read_points(tmp_path / "p.csv").tolist() == [[10, 2.5]]
+
+
+def test_masks_among_the_bscans_are_not_taken_for_bscans(tmp_path):
+    for name in ("1.png", "1_mask.png"):
+        Image.new("L", (9, 9)).save(tmp_path / name)
+    with pytest.raises(AcquisitionError, match="not of one series"):
+        read(tmp_path)

@@ -71,8 +71,31 @@ def test_evaluation_from_masks_or_marked_pores(scans, tmp_path):
     marked, masked, broken = csv.DictReader((tmp_path / "samples.csv").read_text().splitlines())
     assert (marked["dice"], marked["rt"], float(marked["rf"])) == ("", "1.0", 1 / len(true))
     assert float(masked["dice"]) > 0.75
-    assert broken["rt"] == "0.0"
+    assert (broken["rt"], broken["failure"][:17]) == ("0.0", "a.csv: unreadable")
     assert json.loads((tmp_path / "metrics.json").read_text())["counts"]["failures"] == 1
+
+
+def test_predict_leaves_a_folder_of_the_users_alone(scans, tmp_path):
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare/mask.tif").write_text("mine")
+    assert bioml("predict", "--workdir", "builtin:oct", "--out", tmp_path, scans / "bare.npy") == 0
+    assert (tmp_path / "bare/mask.tif").read_text() == "mine"
+    assert (tmp_path / "bare-2/pores.csv").is_file()
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("a.npy,a.npy,", "marks most"), ("a.npy,,far.csv", "outside")]
+)
+def test_impossible_truth_is_refused(row, message, scans, tmp_path, capsys):
+    (scans / "far.csv").write_text("x,y\n5,200")
+    (scans / "bad.csv").write_text(f"path,mask,points\n{row}")
+    assert (
+        bioml(
+            "evaluate", "--workdir", "builtin:oct", "--data", scans / "bad.csv", "--out", tmp_path
+        )
+        == 2
+    )
+    assert message in capsys.readouterr().err
 
 
 def test_a_run_goes_on_for_more_steps_and_nothing_else(tmp_path, capsys):
@@ -86,6 +109,13 @@ def test_a_run_goes_on_for_more_steps_and_nothing_else(tmp_path, capsys):
     assert (tmp_path / "model/state.safetensors").read_bytes() != before
     assert bioml("evaluate", "--workdir", tmp_path) == 0
     assert "<h2>Training</h2>" in (tmp_path / "eval/report.html").read_text()
+    for file in (tmp_path / "checkpoints/3").rglob("*"):
+        if file.is_file() and file.stat().st_size > 1000:
+            file.write_bytes(file.read_bytes()[:100])
+    assert bioml(*train, "training.steps=4") == bioml("evaluate", "--workdir", tmp_path) == 2
+    *_, damaged, unfinished = capsys.readouterr().err.splitlines()
+    assert "checkpoints/3 is damaged" in damaged
+    assert "being trained for more steps" in unfinished
 
 
 def test_fine_tuning_in_bfloat16_starts_from_the_named_model(tmp_path, capsys):
