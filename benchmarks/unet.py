@@ -84,13 +84,14 @@ def our_step() -> Callable[[], Any]:
     import optax
     from flax.traverse_util import unflatten_dict
 
+    from bioml.cpu import WIDE_VECTORS
     from bioml.models.unet3d import UNet3D
     from bioml.oct.config import Blocks
     from bioml.oct.learning import forward
 
     optimizer, variables = optax.adam(RATE), unflatten_dict(state(), sep=".")
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=WIDE_VECTORS)
     def step(variables: Any, moments: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
             figures, changed = forward(

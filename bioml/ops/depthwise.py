@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+_STRIP_VALUES = 2**15
+
 
 def depthwise_conv3d(
     volume: Float[ArrayLike, "y z x c"], kernel: Float[ArrayLike, "3 3 3 c"]
@@ -54,32 +56,36 @@ def _forward(volume: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
 
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     padded, kernel = saved
-    for_volume = _valid(_padded(gradient), kernel[::-1, ::-1, ::-1])
-    return for_volume, _kernel_gradient(padded, gradient).astype(kernel.dtype)
+    gradient = _padded(gradient)
+    for_kernel = jax.lax.platform_dependent(padded, gradient, cpu=_taps_by_strips, default=_taps)
+    return _valid(gradient, kernel[::-1, ::-1, ::-1]), for_kernel.astype(kernel.dtype)
 
 
-def _kernel_gradient(padded: Array, gradient: Array) -> Array:
-    def at_once(padded: Array, gradient: Array) -> Array:
-        taps = [
-            jnp.sum(
-                jax.lax.dynamic_slice(padded, (*offset, 0), gradient.shape).astype(float)
-                * gradient,
-                (0, 1, 2),
-            )
-            for offset in np.ndindex(3, 3, 3)
-        ]
-        return jnp.stack(taps).reshape(3, 3, 3, -1)
+def _taps(volume: Array, gradient: Array) -> Array:
+    """The kernel's gradient, from padded arrays.
 
-    def plane_by_plane(padded: Array, gradient: Array) -> Array:
-        """On the CPU each slice is copied, so the slices must fit the cache."""
+    The volume shifts along x and the gradient along y and z, which makes 12 slices serve 27 taps.
+    """
+    y, z, x = (size - 2 for size in volume.shape[:3])
+    left = [volume[1:-1, 1:-1, c : c + x].astype(float) for c in range(3)]
+    right = [
+        gradient[a : a + y, b : b + z, 1:-1].astype(float) for a in (2, 1, 0) for b in (2, 1, 0)
+    ]
+    return jnp.stack([jnp.sum(u * v, (0, 1, 2)) for v in right for u in left]).reshape(3, 3, 3, -1)
 
-        def add(y: Array, total: Array) -> Array:
-            planes = jax.lax.dynamic_slice_in_dim(padded, y, 3)
-            return total + at_once(planes, jax.lax.dynamic_slice_in_dim(gradient, y, 1))
 
-        return jax.lax.fori_loop(0, len(gradient), add, jnp.zeros((3, 3, 3, gradient.shape[-1])))
+def _taps_by_strips(volume: Array, gradient: Array) -> Array:
+    """On the CPU each slice is copied, so the slices must fit the cache."""
+    length, depth, width, channels = volume.shape
+    fitting = range(1, max(_STRIP_VALUES // (width * channels), 1) + 1)
+    rows = max(n for n in fitting if (depth - 2) % n == 0)
+    strips = (depth - 2) // rows
 
-    return jax.lax.platform_dependent(padded, gradient, cpu=plane_by_plane, default=at_once)
+    def add(n: Array, total: Array) -> Array:
+        corner, shape = (n // strips, n % strips * rows, 0, 0), (3, rows + 2, width, channels)
+        return total + _taps(*(jax.lax.dynamic_slice(a, corner, shape) for a in (volume, gradient)))
+
+    return jax.lax.fori_loop(0, (length - 2) * strips, add, jnp.zeros((3, 3, 3, channels)))
 
 
 _convolve.defvjp(_forward, _backward)
