@@ -11,6 +11,25 @@ from jaxtyping import ArrayLike, Float
 from bioml.ops import depthwise_conv3d
 
 
+class BatchNorm(nn.Module):
+    """Flax's, as one multiply-add: its gradient then keeps no centred copy of the input."""
+
+    @nn.compact
+    def __call__(self, x: Array, *, training: bool) -> Array:
+        shape, axes, wide = x.shape[-1:], tuple(range(x.ndim - 1)), x.astype(jnp.float32)
+        seen_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        seen_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, variance = seen_mean.value, seen_variance.value
+        if training:
+            mean = wide.mean(axes)
+            variance = jnp.maximum(jnp.mean(wide * wide, axes) - mean**2, 0)
+            seen_mean.value += 0.1 * (mean - seen_mean.value)
+            seen_variance.value += 0.1 * (variance - seen_variance.value)
+        scale = self.param("scale", nn.initializers.ones, shape) * jax.lax.rsqrt(variance + 1e-5)
+        shift = self.param("bias", nn.initializers.zeros, shape) - mean * scale
+        return (wide * jnp.expand_dims(scale, axes) + jnp.expand_dims(shift, axes)).astype(x.dtype)
+
+
 class Unit(nn.Module):
     """A 3^3 depthwise and a 1^3 convolution, or one dense 3^3; each with batch norm and ReLU."""
 
@@ -21,7 +40,7 @@ class Unit(nn.Module):
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
         def activate(x: Array, name: str) -> Array:
-            return nn.relu(nn.BatchNorm(not training, momentum=0.9, dtype=self.dtype, name=name)(x))
+            return nn.relu(BatchNorm(name=name)(x, training=training))
 
         he = nn.initializers.he_normal()
         if self.separable:

@@ -1,9 +1,10 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import dice
 
-from bioml.models.unet3d import UNet3D, convolution_cost, dice_loss
+from bioml.models.unet3d import BatchNorm, UNet3D, convolution_cost, dice_loss
 from bioml.models.unet3d_stream import fold_batch_norm, unet_logits
 from bioml.oct import segment
 
@@ -65,3 +66,16 @@ def test_dice_loss_matches_scipy(rng):
     assert dice_loss(*jax.device_put((100 * (found - 0.5), true * 1.0))) == pytest.approx(
         dice(found, true), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_matches_flax(training, rng):
+    x = jax.device_put(rng.normal(2, 3, (2, 5, 4)))
+    scale, bias, mean, var = jax.device_put(rng.uniform(0.5, 2, (4, 4)))
+    variables = {
+        "params": {"scale": scale, "bias": bias},
+        "batch_stats": {"mean": mean, "var": var},
+    }
+    ours = BatchNorm().apply(variables, x, training=training, mutable=["batch_stats"])
+    expected = nn.BatchNorm(not training, momentum=0.9).apply(variables, x, mutable=["batch_stats"])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, expected)
