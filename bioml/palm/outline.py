@@ -20,7 +20,7 @@ _WORKING_PIXELS = 256**2
 _SMALLEST_RADIUS = 10  # in working pixels: below it the gaps between the fingers close
 # No one threshold keeps dim fingers and drops grey pegs. 0 is the background and 1 the skin.
 _THRESHOLDS = (0.08, 0.16, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75)
-_CONVINCING_SUPPORT = 1.0
+CONVINCING_SUPPORT = 1.0
 
 
 class Hand(NamedTuple):
@@ -41,7 +41,7 @@ def find_hand(image: Float[np.ndarray, "h w"]) -> Hand:
     hands = []
     for hand in _candidates(_median_of_three(_median_of_three(blurred).T).T):
         hands.append(hand)
-        if hand.support > _CONVINCING_SUPPORT:
+        if hand.support > CONVINCING_SUPPORT:
             break
     if not hands:
         raise AcquisitionError("no hand found: it needs spread fingers on a plain background")

@@ -12,7 +12,7 @@ from bioml.config import Settings
 from bioml.data.images import resize, to_picture
 from bioml.errors import AcquisitionError
 from bioml.palm.keypoints import quarter_turn
-from bioml.palm.outline import Hand, find_hand
+from bioml.palm.outline import CONVINCING_SUPPORT, Hand, find_hand
 
 SIZE = 128
 _SMALLEST_SIDE = 32
@@ -65,13 +65,26 @@ def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]
         raise AcquisitionError("no hand found: the image is blank")
     if max(image.shape) <= 1.15 * min(image.shape):
         whole = resize(image, SIZE, SIZE)
-        if _is_skin(whole, edge_to_edge=True):
+        # A ROI may reach a little past the hand. In a larger image that would be a whole palm.
+        middle = [resize(whole[12:-12, 12:-12], SIZE, SIZE)] * (max(image.shape) <= 2 * SIZE)
+        if any(
+            _is_skin(square, edge_to_edge=True) for square in (whole, *middle)
+        ) and not _shows_a_hand(whole, image):
             return whole, None
     hand = find_hand(image)
     roi = _cut(image, *_square(settings, hand))
     if not _is_skin(roi, edge_to_edge=False):
         raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
     return roi, hand
+
+
+def _shows_a_hand(small: np.ndarray, image: np.ndarray) -> bool:
+    """A tightly framed hand can pass for skin, but has a dark background between its fingers."""
+    dark, bright = np.percentile(small, [3, 90])
+    try:
+        return bool(dark < 0.35 * bright) and find_hand(image).support > CONVINCING_SUPPORT
+    except AcquisitionError:
+        return False
 
 
 def _square(settings: Roi, hand: Hand) -> tuple[np.ndarray, np.ndarray]:

@@ -60,6 +60,11 @@ def test_a_ready_made_roi_is_taken_as_it_is(hands):
         np.testing.assert_allclose(extract_roi(Roi(), resize(roi, 192, 192)), roi, atol=0.03)
 
 
+def test_a_ready_made_roi_may_have_a_dark_margin(hands):
+    roi = ndimage.shift(extract_roi(Roi(), hands[0].read()), (8, 10), order=0)
+    np.testing.assert_array_equal(extract_roi(Roi(), roi), roi)
+
+
 @pytest.mark.parametrize("shape", [(128, 128), (284, 384), (400, 400), (10, 500)])
 @pytest.mark.parametrize("kind", ["black", "grey", "noise", "ramp", "vignette", "disc", "dot"])
 def test_an_image_without_a_hand_fails_with_a_reason(shape, kind, rng):
