@@ -110,7 +110,7 @@ def _open(path: Path, resources: ExitStack) -> _Stack:
     name = path.name.lower()
     if name.endswith(".npy"):
         array = np.load(path, mmap_mode="r")
-        axes = slice(None, None, -1 if np.isfortran(array) else 1)
+        axes = slice(None, None, -1 if array.flags.fnc else 1)
         if array.ndim == 2:
             return _Stack((1, *array.shape), lambda _: array)
         if array.ndim != 3:
