@@ -44,7 +44,9 @@ def test_a_bad_cell_stops_the_sweep_before_it_starts(plan, tmp_path):
 def test_synthetic_sweeps_say_so(name, tmp_path):
     small = {"synthetic.subjects": 8, "synthetic.images": 4, "protocol.repeats": 1}
     sweep.sweep(f"palm/sweeps/{name}", tmp_path, small)
-    assert "Synthetic data" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "Synthetic data" in page
+    assert "100.00% to 100.00%" not in page
     assert (tmp_path / "table.csv").read_text().endswith("True\n")
 
 
