@@ -16,7 +16,7 @@ test: setup
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest -q -n 2
 
-bench: .peers/installed
+bench: .peers/installed .peers-bob/installed
 	.peers/bin/python -m benchmarks --json runs/bench.json
 
 .venv/installed: pyproject.toml requirements.txt
@@ -27,4 +27,9 @@ bench: .peers/installed
 .peers/installed: requirements.txt benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/pip install -q -r requirements.txt -r benchmarks/requirements.txt
+	touch $@
+
+.peers-bob/installed:
+	$(PYTHON) -m venv .peers-bob
+	.peers-bob/bin/pip install -q bob.bio.vein "scikit-learn<1.6" "setuptools<80"
 	touch $@

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import denoise, gabor, lle, oct_volume, palm_match, unet
+from benchmarks import denoise, gabor, lasso, level_set, lle, oct_volume, palm_match, unet, veins
 from benchmarks.harness import compare
 from bioml.files import write_json
 
@@ -15,6 +15,12 @@ BENCHMARKS = {
     "unet-step": unet.STEP,
     "bm3d": denoise.BENCHMARK,
     "oct-volume": oct_volume.BENCHMARK,
+    "lasso": lasso.BENCHMARK,
+    "chan-vese": level_set.PLAIN,
+    "bias-field": level_set.BIASED,
+    "max-curvature": veins.CURVATURE,
+    "miura-match": veins.MATCH,
+    "vein-pipeline": veins.PIPELINE,
 }
 
 
@@ -27,19 +33,16 @@ def main() -> None:
         parser.error(f"no benchmark {min(unknown)}: choose from {', '.join(BENCHMARKS)}")
     entries = []
     for name in args.names or BENCHMARKS:
-        try:
-            for entry in compare(name, BENCHMARKS[name]):
-                entries.append(entry)
-                line = (
-                    "{name}: {ours_s:.4g} s against {peer} {peer_s:.4g} s: {ratio:.1f}x (compiling "
-                    "{compile_s:.1f} s; peak {ours_peak_mb:.0f} against {peer_peak_mb:.0f} MB)"
-                )
-                print(line.format(**entry), flush=True)
-                if args.json:
-                    args.json.parent.mkdir(parents=True, exist_ok=True)
-                    write_json(args.json, entries)
-        except ModuleNotFoundError as error:
-            parser.error(f"{name} needs {error.name}: 'make bench' installs the peers")
+        for entry in compare(name, BENCHMARKS[name]):
+            entries.append(entry)
+            line = (
+                "{name}: {ours_s:.4g} s against {peer} {peer_s:.4g} s: {ratio:.1f}x (compiling "
+                "{compile_s:.1f} s; peak {ours_peak_mb:.0f} against {peer_peak_mb:.0f} MB)"
+            )
+            print(line.format(**entry), flush=True)
+            if args.json:
+                args.json.parent.mkdir(parents=True, exist_ok=True)
+                write_json(args.json, entries)
 
 
 if __name__ == "__main__":

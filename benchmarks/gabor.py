@@ -45,14 +45,14 @@ def ours() -> Callable[[], Any]:
     import jax
 
     from bioml import ops
-    from bioml.cpu import WIDE_VECTORS
+    from bioml.cpu import tuned_jit
 
     if jax.default_backend() != "cpu":
         batch, on_all = jax.device_put(images()), jax.jit(jax.vmap(ops.gabor_magnitudes))
         return lambda: on_all(batch).block_until_ready()
     cores = os.cpu_count() or 1
     pool, shares = ThreadPoolExecutor(cores), jax.device_put(np.array_split(images(), cores))
-    on_each = jax.jit(partial(jax.lax.map, ops.gabor_magnitudes), compiler_options=WIDE_VECTORS)
+    on_each = tuned_jit(partial(jax.lax.map, ops.gabor_magnitudes))
     return lambda: list(pool.map(lambda share: on_each(share).block_until_ready(), shares))
 
 

@@ -1,31 +1,42 @@
 """Time one benchmark: each side in a fresh process, so that none warms or crowds another."""
 
-import multiprocessing
+import pickle
 import resource
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # A side prepares its inputs, and returns the work to time. The work waits for its result.
-Side = Callable[[], Callable[[], Any]]
+Side = Callable[..., Callable[[], Any]]
 
+BOB = "bob.bio.vein"  # It needs older libraries than the other peers, so it lives apart.
+
+_ROOT = Path(__file__).parent.parent
 _LEAST_RUNS, _LEAST_SECONDS = 3, 2.0
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`digest` reduces a result to an array on the host; `check` raises if two of those differ."""
+    """`digest` reduces a result to an array on the host; `check` raises if two of those differ.
+
+    Every side is given what `inputs` returns.
+    """
 
     ours: Side
     peers: Mapping[str, Side]
     gpu_peers: Mapping[str, Side]
     digest: Callable[[Any], np.ndarray]
     check: Callable[[np.ndarray, np.ndarray], None]
+    inputs: Callable[[], tuple[Any, ...]] = tuple
 
 
 class Timing(NamedTuple):
@@ -37,10 +48,11 @@ class Timing(NamedTuple):
 
 def compare(name: str, benchmark: Benchmark) -> Iterator[dict[str, Any]]:
     """One entry a peer. On a GPU, the peers are those that use it too."""
-    device = _in_fresh_process(_device)
-    ours = _in_fresh_process(_time, benchmark.ours, benchmark.digest)
+    device, inputs = _in_fresh_process(_device), _in_fresh_process(benchmark.inputs)
+    ours = _in_fresh_process(partial(_time, partial(benchmark.ours, *inputs), benchmark.digest))
     for peer, side in (benchmark.peers if device == "cpu" else benchmark.gpu_peers).items():
-        theirs = _in_fresh_process(_time, side, benchmark.digest)
+        python = _ROOT / ".peers-bob/bin/python" if peer == BOB else Path(sys.executable)
+        theirs = _in_fresh_process(partial(_time, partial(side, *inputs), benchmark.digest), python)
         benchmark.check(ours.digest, theirs.digest)
         yield {
             "name": name,
@@ -55,9 +67,18 @@ def compare(name: str, benchmark: Benchmark) -> Iterator[dict[str, Any]]:
         }
 
 
-def _in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def _in_fresh_process(function: Callable[[], Any], python: Path = Path(sys.executable)) -> Any:
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(pickle.dumps(function))
+        code = f"from benchmarks.harness import answer; answer({file.name!r})"
+        if not python.exists() or subprocess.run([python, "-c", code], cwd=_ROOT).returncode:
+            sys.exit("A side of the benchmark failed. 'make bench' installs the peers.")
+        return pickle.loads(Path(file.name).read_bytes())
+
+
+def answer(name: str) -> None:
+    """Replace a pickled function by its result."""
+    Path(name).write_bytes(pickle.dumps(pickle.loads(Path(name).read_bytes())()))
 
 
 def _device() -> str:

@@ -33,12 +33,12 @@ def our_forward() -> Callable[[], Any]:
     import jax
     from flax.traverse_util import unflatten_dict
 
-    from bioml.cpu import WIDE_VECTORS
+    from bioml.cpu import tuned_jit
     from bioml.models.unet3d_stream import fold_batch_norm, unet_logits
 
     weights, run = (
         fold_batch_norm(unflatten_dict(state(), sep=".")),
-        jax.jit(unet_logits, compiler_options=WIDE_VECTORS),
+        tuned_jit(unet_logits),
     )
     volume = jax.device_put(block()[0, 0])
     return lambda: run(weights, volume).block_until_ready()
@@ -84,14 +84,14 @@ def our_step() -> Callable[[], Any]:
     import optax
     from flax.traverse_util import unflatten_dict
 
-    from bioml.cpu import WIDE_VECTORS
+    from bioml.cpu import tuned_jit
     from bioml.models.unet3d import UNet3D
     from bioml.oct.config import Blocks
     from bioml.oct.learning import forward
 
     optimizer, variables = optax.adam(RATE), unflatten_dict(state(), sep=".")
 
-    @partial(jax.jit, compiler_options=WIDE_VECTORS)
+    @tuned_jit
     def step(variables: Any, moments: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
             figures, changed = forward(

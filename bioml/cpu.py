@@ -1,13 +1,17 @@
 """Getting the most from a CPU. None of it does harm on other devices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
+import jax
 from joblib import cpu_count
 
-# For `jax.jit`: XLA leaves half of an AVX-512 register idle unless it is told otherwise.
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+
+def tuned_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` that uses all of an AVX-512 register, not half. It cannot be nested in a jit."""
+    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
 
 
 @contextmanager

@@ -14,6 +14,13 @@ from bioml.data.acquisition import save_pictures
 from bioml.data.protocols import Protocol, Split, make_splits
 from bioml.data.samples import Sample, find_images, load_samples
 from bioml.errors import InputError
+from bioml.evaluation.locating import (
+    MASK_FIGURES,
+    Case,
+    LocatingResults,
+    check_masks,
+    keep_worst_pictures,
+)
 from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.metrics import Threshold, choose_threshold
 from bioml.evaluation.scores import read_rates
@@ -43,14 +50,17 @@ def matching_modality(
     config: type[MatchConfig],
     recipe: Callable[[Any], Recipe],
     synthesize: Callable[[Synthetic, int], list[Sample]],
+    *,
+    headline: tuple[str, ...] = (),
 ) -> Modality:
     def samples(config: MatchConfig) -> list[Sample]:
         if config.data is None:
             return synthesize(config.synthetic, config.seed)
         return load_samples(Path(config.data))
 
-    def predict(config: MatchConfig, _: Fitted, path: Path, folder: Path) -> None:
-        save_pictures(folder, recipe(config).acquisition.pictures(Sample(path.name, path)))
+    def predict(config: MatchConfig, model: Fitted, path: Path, folder: Path) -> None:
+        acquire = recipe(config).acquirer(model)
+        save_pictures(folder, acquire.apply(acquire.draw, Sample(path.name, path)))
 
     return Modality(
         config=config,
@@ -58,10 +68,10 @@ def matching_modality(
         experiment=lambda config, samples, cache, _: MatchExperiment(
             config, samples, cache, recipe(config)
         ),
-        learned_stages=lambda config: {stage.name for stage in recipe(config).stages if stage.fit},
+        learned_stages=lambda config: recipe(config).learned,
         find_inputs=lambda path: find_images(path) if path.is_dir() else [path],
         predict=predict,
-        headline=("rank1", "eer", "fnmr_at_fmr_0.001", "fta"),
+        headline=("rank1", "eer", "fnmr_at_fmr_0.001", "fta", *headline),
     )
 
 
@@ -77,9 +87,16 @@ class MatchExperiment(Experiment):
     def train(self, workdir: Path) -> Fitted:
         return self._fit(self.splits[0], self.cache)
 
-    def evaluate(self, model: Fitted, workdir: Path) -> MatchResults:
+    def evaluate(self, model: Fitted, workdir: Path) -> MatchResults | LocatingResults:
         splits, threshold = self.splits, self.config.threshold
         all_pairs = self.config.protocol.pairs == "all" or not splits[0].enroll
+        tested = splits[0].enroll + splits[0].probe
+        if len({s.subject for s in tested}) == len(tested) and self._with_masks(tested):
+            # With one image a subject there is nothing to match, but masks can be judged.
+            fitted = self._fit(splits[0], None) if model.has_seen(splits[0]) else model
+            cases = self._mask_cases(splits[0], fitted)
+            if cases:
+                return LocatingResults(cases, splits[0].description, [], [], {}, MASK_FIGURES)
         for split in splits:
             self._check(split, all_pairs)
         chosen, remarks = None, []
@@ -97,7 +114,7 @@ class MatchExperiment(Experiment):
             )
         cache = make_cache() if self.cache is None and len(splits) > 1 else self.cache
         failures: dict[Sample, str] = {}
-        trials, refits = [], 0
+        trials, cases, refits = [], [], 0
         for number, split in enumerate(splits, 1):
             if len(splits) > 1 and self.cache is None:
                 say(f"Split {number} of {len(splits)}")
@@ -110,11 +127,13 @@ class MatchExperiment(Experiment):
             failures |= features.failures
             remarks += [*fitted.remarks, *_warnings(split, fitted, all_pairs)]
             trials.append(self._trials(features, split.probe, split.enroll, all_pairs, "tested"))
+            cases += self._mask_cases(split, fitted)
             if number == 1:
                 shown = fitted
                 if split.val and not chosen:
                     rates = self._trials(features, split.val, [], True, "val").rates
                     chosen = choose_threshold(rates, threshold, "all pairs of the val rows")
+        keep_worst_pictures(cases)
         remarks += refit_remark(refits, len(splits))
         return MatchResults(
             trials=trials,
@@ -123,11 +142,19 @@ class MatchExperiment(Experiment):
             protocol=splits[0].description + "; all pairs of images" * all_pairs,
             remarks=list(dict.fromkeys(remarks)),
             explain=lambda sample: pipeline.explain(self.recipe, shown, sample),
-            acquire=self.recipe.acquisition,
+            acquire=self.recipe.acquirer(shown),
+            masks=LocatingResults(cases, "", [], [], {}, MASK_FIGURES) if cases else None,
         )
 
+    def _with_masks(self, samples: list[Sample]) -> list[Sample]:
+        return [s for s in samples if s.mask is not None and self.recipe.acquisition.segment]
+
+    def _mask_cases(self, split: Split, fitted: Fitted) -> list[Case]:
+        unseen = [s for s in split.enroll if s.digest not in fitted.trained_on] + split.probe
+        return check_masks(self.recipe.acquirer(fitted), self._with_masks(unseen))
+
     def _fit(self, split: Split, cache: Cache | None) -> Fitted:
-        if self.recipe.learns and not split.training:
+        if self.recipe.learned and not split.training:
             raise InputError(f"{self.source} has nothing to train on: mark rows as train or enroll")
         return pipeline.fit(self.recipe, split.training, cache)
 

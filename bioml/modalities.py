@@ -12,7 +12,11 @@ from bioml.job import Modality
 
 BUILTIN = "builtin:"
 # By name, so that a command imports only the modality that it uses.
-MODALITIES = {"palm": "bioml.palm.recipes:PALM", "oct": "bioml.oct.job:OCT"}
+MODALITIES = {
+    "palm": "bioml.palm.recipes:PALM",
+    "vein": "bioml.vein.recipes:VEIN",
+    "oct": "bioml.oct.job:OCT",
+}
 
 
 def modality(name: str) -> Modality:

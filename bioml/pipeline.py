@@ -6,7 +6,7 @@ shapes and is compiled once, so a sample's result does not depend on the samples
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from jaxtyping import Float
 from joblib import Parallel, delayed
 
 from bioml.config import Settings
-from bioml.cpu import WIDE_VECTORS, threads
+from bioml.cpu import threads, tuned_jit
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
@@ -25,6 +25,8 @@ from bioml.job import Cache, Fitted, State
 from bioml.progress import progress
 
 Outcome = np.ndarray | AcquisitionError
+
+ACQUISITION = "acquisition"  # the name of its state, among the stages'
 
 _BATCH = 16
 _CHUNK = 256
@@ -61,8 +63,13 @@ class Recipe:
     comparison: Comparison
 
     @property
-    def learns(self) -> bool:
-        return any(stage.fit for stage in self.stages)
+    def learned(self) -> set[str]:
+        """The names of the states that fitting gives."""
+        stages = {stage.name for stage in self.stages if stage.fit}
+        return stages | ({ACQUISITION} if self.acquisition.fit else set())
+
+    def acquirer(self, fitted: Fitted) -> Acquisition:
+        return replace(self.acquisition, state=fitted.states.get(ACQUISITION))
 
 
 class Features(NamedTuple):
@@ -74,7 +81,10 @@ class Features(NamedTuple):
 
 def fit(recipe: Recipe, samples: Sequence[Sample], cache: Cache | None = None) -> Fitted:
     """Fit the stages that learn, in order, on the samples that can be processed."""
-    fitted = Fitted()
+    fitted, digests = Fitted(), tuple(sample.digest for sample in samples if recipe.learned)
+    if recipe.acquisition.fit:
+        state, remarks = recipe.acquisition.fit(recipe.acquisition.settings, samples)
+        fitted = Fitted({ACQUISITION: state}, digests, tuple(remarks))
     for depth, stage in enumerate(recipe.stages):
         if stage.fit is None:
             continue
@@ -87,7 +97,7 @@ def fit(recipe: Recipe, samples: Sequence[Sample], cache: Cache | None = None) -
         remarks = [f"Left out of training: {s.name}: {reason}" for s, reason in failures.items()]
         fitted = Fitted(
             {**fitted.states, stage.name: state},
-            tuple(sample.digest for sample in samples),
+            digests,
             tuple(dict.fromkeys([*fitted.remarks, *remarks, *filter(None, [remark])])),
         )
     return fitted
@@ -102,8 +112,8 @@ def extract(
 
 def explain(recipe: Recipe, fitted: Fitted, sample: Sample) -> Pictures:
     """A picture of every stage, for a sample that can be processed."""
-    pictures = recipe.acquisition.pictures(sample)
-    value = np.asarray(recipe.acquisition(sample))
+    acquire = recipe.acquirer(fitted)
+    pictures, value = acquire.apply(acquire.draw, sample), np.asarray(acquire(sample))
     for stage in recipe.stages:
         (value,) = _apply(stage, fitted.states.get(stage.name, {}), [value])
         pictures[stage.name] = stage.draw(value)
@@ -140,14 +150,17 @@ def _run(
     recipe: Recipe, fitted: Fitted, samples: Sequence[Sample], depth: int, cache: Cache | None
 ) -> Features:
     keys = _stage_keys(recipe, fitted)[: depth + 1] if cache is not None else []
-    states = jax.device_put(fitted.states)
+    states, acquire = jax.device_put(fitted.states), recipe.acquirer(fitted)
     workers = Parallel(
         -1 if len(samples) >= _WORTH_WORKERS else 1, batch_size=_BATCH, max_nbytes=None
     )
 
     def compute(chunk: Sequence[Sample], depth: int) -> list[Outcome]:
+        if not depth and acquire.uses_jax:
+            with threads() as pool:
+                return list(pool.map(acquire, chunk))
         if not depth:
-            return list(workers(map(delayed(recipe.acquisition), chunk)))
+            return list(workers(map(delayed(acquire), chunk)))
         stage, inputs = recipe.stages[depth - 1], recall(chunk, depth - 1)
         usable = [value for value in inputs if isinstance(value, np.ndarray)]
         outputs = iter(_apply(stage, states.get(stage.name, {}), usable))
@@ -175,11 +188,11 @@ def _run(
 
 def _stage_keys(recipe: Recipe, fitted: Fitted) -> list[str]:
     """For acquisition and each stage, a hash of all that decides its output, bar the image."""
-    running = hashlib.sha256(repr(recipe.acquisition).encode())
-    keys = [running.hexdigest()]
-    for stage in recipe.stages:
-        running.update(repr((stage.apply, stage.settings)).encode())
-        for _, array in sorted(fitted.states.get(stage.name, {}).items()):
+    running, keys = hashlib.sha256(), []
+    steps = [(stage.name, repr((stage.apply, stage.settings))) for stage in recipe.stages]
+    for name, step in [(ACQUISITION, repr(recipe.acquisition)), *steps]:
+        running.update(step.encode())
+        for _, array in sorted(fitted.states.get(name, {}).items()):
             running.update(np.ascontiguousarray(array).data)
         keys.append(running.hexdigest())
     return keys
@@ -201,7 +214,7 @@ def _batches(values: Sequence[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield np.stack(batch + batch[:1] * (size - len(batch)))
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@partial(tuned_jit, static_argnums=(0, 1))
 def _apply_batch(
     apply: Callable[..., Array], settings: Settings, state: State, batch: Array
 ) -> Array:
@@ -210,7 +223,7 @@ def _apply_batch(
     return jax.vmap(one)(batch) if state else jax.lax.map(one, batch)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@partial(tuned_jit, static_argnums=(0, 1))
 def _score_tile(
     score: Callable[..., Array], settings: Settings, probes: Array, references: Array
 ) -> Array:

@@ -134,7 +134,7 @@ def _run_cell(experiment: Experiment, file: Path) -> None:
 def _write_summary(
     workdir: Path, plan: Sweep, cells: list[Tree], figures: list[Tree], config: RunConfig
 ) -> list[Tree]:
-    headline = modality(config.modality).headline
+    headline = [n for n in modality(config.modality).headline if any(n in f for f in figures)]
     facts = [name for name in _FACTS if any(name in figure for figure in figures)]
     rows = []
     for cell, figure in zip(cells, figures, strict=True):
@@ -176,7 +176,7 @@ def _plots(plan: Sweep, shown: str, cells: list[Tree], figures: list[Tree]) -> l
     *others, last = plan.grid
     lines: dict[str, list[tuple[float, float, float]]] = {}
     for cell, figure in zip(cells, figures, strict=True):
-        value = math.nan if figure[shown] is None else figure[shown]
+        value = math.nan if figure.get(shown) is None else figure[shown]
         low, high = figure["intervals"].get(shown, (value, value))
         lines.setdefault(name(cell, others), []).append((value, low, high))
     logs = {cell: curve for cell, curve in curves.items() if "step" in curve}

@@ -1,7 +1,7 @@
-"""From a sample of any size to an array of fixed shape. Worker processes run this, without JAX."""
+"""From a sample of any size to an array of fixed shape, on the host."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from bioml.config import Settings
+from bioml.data.images import to_picture
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError
 
@@ -20,19 +21,33 @@ def save_pictures(folder: Path, pictures: Pictures) -> None:
         Image.fromarray(picture).save(folder / f"{name}.png", compress_level=1)
 
 
+def stretched(image: np.ndarray) -> np.ndarray:
+    return to_picture((image - image.min()) / (np.ptp(image) + 1e-12))
+
+
 @dataclass(frozen=True)
 class Acquisition:
-    """`extract` and `draw` take the settings and an image, and may raise `AcquisitionError`."""
+    """`extract`, `draw` and `segment` take the settings and an image; they may raise
+    `AcquisitionError`. `segment` gives a mask in the image's own pixels.
+
+    With `fit(settings, samples)`, which returns a state and remarks, they also take that `state`.
+    Worker processes run an acquisition, unless it `uses_jax`: then threads do.
+    """
 
     settings: Settings
-    extract: Callable[[Any, np.ndarray], np.ndarray]
-    draw: Callable[[Any, np.ndarray], Pictures]
+    extract: Callable[..., np.ndarray]
+    draw: Callable[..., Pictures]
+    show: Callable[[np.ndarray], np.ndarray] = stretched  # a picture of what `extract` gives
+    segment: Callable[..., np.ndarray] | None = None
+    fit: Callable[[Any, Sequence[Sample]], tuple[dict[str, Any], list[str]]] | None = None
+    state: dict[str, Any] | None = field(default=None, repr=False)
+    uses_jax: bool = False
 
     def __call__(self, sample: Sample) -> np.ndarray | AcquisitionError:
         try:
-            return self.extract(self.settings, sample.read())
+            return self.apply(self.extract, sample)
         except AcquisitionError as failure:
             return AcquisitionError(str(failure))  # without the traceback, which holds the image
 
-    def pictures(self, sample: Sample) -> Pictures:
-        return self.draw(self.settings, sample.read())
+    def apply(self, function: Callable[..., Any], sample: Sample) -> Any:
+        return function(self.settings, sample.read(), *[self.state] * bool(self.fit))

@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bioml.config import Settings
-from bioml.data.images import SUFFIXES, as_grey, read_image
+from bioml.data.images import SUFFIXES, as_grey, read_image, read_pixels
 from bioml.data.tables import read_rows
-from bioml.errors import InputError
+from bioml.errors import AcquisitionError, InputError
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
 _COLUMNS = ("path", "subject", "person", "session", "split", "template", "mask", "points")
@@ -32,7 +32,7 @@ class Sample:
     session: str = ""
     split: str = ""
     template: str = ""
-    mask: Path | None = None
+    mask: Path | np.ndarray | None = field(default=None, repr=False)
     points: Path | None = None
 
     @property
@@ -50,6 +50,22 @@ class Sample:
             return read_image(self.source)
         return as_grey(np.asarray(self.source))
 
+    def read_mask(self, shape: tuple[int, ...]) -> Bool[np.ndarray, "h w"]:
+        """The true mask of an image of that shape: the pixels nearer its brightest than 0."""
+        try:
+            pixels = (
+                read_pixels(self.mask) if isinstance(self.mask, Path) else np.asarray(self.mask)
+            )
+        except AcquisitionError as failure:
+            raise InputError(f"{self.mask}: {failure}: mend it, or empty its 'mask' cell") from None
+        if pixels.shape != shape:
+            sizes = (" x ".join(map(str, size[::-1])) for size in (pixels.shape, shape))
+            raise InputError(
+                f"the mask of {self.name} is {next(sizes)}, and the image {next(sizes)}: "
+                "give each mask its image's size"
+            )
+        return pixels > pixels.max() / 2
+
 
 def data_digest(samples: Iterable[Sample]) -> str:
     """A hash of the images, their labels and their truth."""
@@ -61,7 +77,7 @@ def data_digest(samples: Iterable[Sample]) -> str:
             s.session,
             s.split,
             s.template,
-            *map(_digest, filter(None, (s.mask, s.points))),
+            *(_digest(truth) for truth in (s.mask, s.points) if truth is not None),
         )
         for s in samples
     ]

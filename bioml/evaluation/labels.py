@@ -9,6 +9,8 @@ LABELS = {
     **{f"fnmr_at_fmr_{target:g}": f"FNMR at FMR {100 * target:g}%" for target in FMR_TARGETS},
     "dice": "Dice",
     "iou": "IoU",
+    "tp": "True mask found (TP)",
+    "fp": "Background taken (FP)",
     "rt": "Pores found (RT)",
     "rf": "False detections (RF)",
     "fta": "Failures to acquire",

@@ -12,10 +12,17 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 from bioml.config import RunConfig
-from bioml.data.acquisition import Pictures
+from bioml.cpu import threads
+from bioml.data.acquisition import Acquisition, Pictures
+from bioml.data.images import to_picture
 from bioml.data.samples import Sample
+from bioml.errors import AcquisitionError
 from bioml.evaluation.intervals import resampled_counts
 from bioml.files import write_csv
+
+MASK_FIGURES = ("dice", "iou", "tp", "fp")
+PORE_FIGURES = ("dice", "iou", "rt", "rf")
+_WORST_SHOWN = 4
 
 
 class Counts(NamedTuple):
@@ -27,6 +34,7 @@ class Counts(NamedTuple):
     true_points: int = 0
     detections: int = 0
     matched: int = 0
+    voxels: int = 0  # all, within a mask or not
 
 
 class Case(NamedTuple):
@@ -48,16 +56,19 @@ def count_matches(
     return int(np.count_nonzero(maximum_bipartite_matching(graph) >= 0))
 
 
-def _figures(totals: np.ndarray) -> dict[str, Any]:
+def _figures(totals: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     """From sums of `Counts` along the first axis; nan where there is nothing to judge by."""
-    true, predicted, common, points, detections, matched = totals
-    with np.errstate(invalid="ignore"):
-        return {
+    true, predicted, common, points, detections, matched, voxels = totals
+    with np.errstate(invalid="ignore", divide="ignore"):
+        figures = {
             "dice": 2 * common / (true + predicted),
             "iou": common / (true + predicted - common),
             "rt": matched / points,
             "rf": (detections - matched) / np.maximum(detections, 1),
+            "tp": common / true,
+            "fp": (predicted - common) / (voxels - true),
         }
+    return {name: figures[name] for name in names}
 
 
 def _plain(figures: dict[str, Any]) -> dict[str, float | None]:
@@ -73,12 +84,20 @@ class LocatingResults:
     remarks: list[str]
     log: list[dict[str, float]]
     facts: dict[str, int]
+    figures: tuple[str, ...]  # MASK_FIGURES or PORE_FIGURES
+
+    @property
+    def worst(self) -> list[Case]:
+        shown = [case for case in self.cases if case.pictures]
+        return sorted(shown, key=lambda case: errors(case.counts), reverse=True)
 
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         counts = np.array([case.counts for case in self.cases], float)
         owners, owner = np.unique([case.sample.owner for case in self.cases], return_inverse=True)
-        resampled = _figures(counts.T @ resampled_counts(len(owners), config.seed)[owner])
-        figures = _plain(_figures(counts.sum(axis=0)))
+        resampled = _figures(
+            counts.T @ resampled_counts(len(owners), config.seed)[owner], self.figures
+        )
+        figures = _plain(_figures(counts.sum(axis=0), self.figures))
         failures = [{"path": c.sample.name, "reason": c.failure} for c in self.cases if c.failure]
         return {
             **figures,
@@ -92,7 +111,7 @@ class LocatingResults:
                 "samples": len(self.cases),
                 "people": len(owners),
                 "failures": len(failures),
-                **dict(zip(Counts._fields, map(int, counts.sum(axis=0)), strict=True)),
+                **self._named(Counts._make(map(int, counts.sum(axis=0)))),
             },
             **self.facts,
             "failures": failures,
@@ -107,21 +126,7 @@ class LocatingResults:
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
         from bioml.evaluation import plots, report  # Matplotlib is slow to import.
 
-        rows = [
-            {
-                "path": c.sample.name,
-                **_plain(_figures(np.array(c.counts, float))),
-                **c.counts._asdict(),
-                "failure": c.failure,
-            }
-            for c in self.cases
-        ]
-        write_csv(folder / "samples.csv", [rows[0], *(row.values() for row in rows)])
-        shown = sorted(
-            (c for c in self.cases if c.pictures),
-            key=lambda case: errors(case.counts),
-            reverse=True,
-        )
+        self.write_samples(folder)
         report.render(
             "locating.html",
             folder / "report.html",
@@ -129,10 +134,68 @@ class LocatingResults:
             metrics=metrics,
             facts=self.facts,
             plots=plots.training_curves({"": self.curves()}),
-            cases=shown,
+            cases=self.worst,
         )
 
+    def write_samples(self, folder: Path) -> None:
+        rows = [
+            {
+                "path": c.sample.name,
+                **_plain(_figures(np.array(c.counts, float), self.figures)),
+                **self._named(c.counts),
+                "failure": c.failure,
+            }
+            for c in self.cases
+        ]
+        write_csv(folder / "samples.csv", [rows[0], *(row.values() for row in rows)])
 
-def errors(counts: Counts) -> int:
-    """Missed and false points."""
-    return counts.true_points + counts.detections - 2 * counts.matched
+    def _named(self, counts: Counts) -> dict[str, int]:
+        """The counts that the figures rest on."""
+        named = counts._asdict()
+        if "rt" in self.figures:
+            return {name: named[name] for name in named if name != "voxels"}
+        return {name.replace("voxels", "pixels"): named[name] for name in named if "voxels" in name}
+
+
+def errors(counts: Counts) -> tuple[int, float]:
+    """Missed and false points, and then the share by which the masks differ."""
+    sizes = max(counts.true_voxels + counts.predicted_voxels, 1)
+    return (
+        counts.true_points + counts.detections - 2 * counts.matched,
+        1 - 2 * counts.common_voxels / sizes,
+    )
+
+
+def keep_worst_pictures(cases: Sequence[Case]) -> None:
+    shown = sorted((c for c in cases if c.pictures), key=lambda c: errors(c.counts), reverse=True)
+    for case in shown[_WORST_SHOWN:]:
+        case.pictures.clear()
+
+
+def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
+    """Compare an acquisition's masks with the true ones. A failure counts as an empty mask."""
+
+    def check(sample: Sample) -> Case:
+        assert acquire.segment
+        try:
+            image = sample.read()
+        except AcquisitionError as unreadable:
+            return Case(sample, Counts(), {}, str(unreadable))
+        true, failure = sample.read_mask(image.shape), None
+        try:
+            found = acquire.apply(acquire.segment, sample)
+        except AcquisitionError as error:
+            found, failure = np.zeros_like(true), str(error)
+        sizes = (np.count_nonzero(mask) for mask in (true, found, true & found))
+        counts = Counts(*map(int, sizes))._replace(voxels=true.size)
+        step = 1 + max(image.shape) // 640
+        tints = np.stack([found, true, true & found], axis=-1)[::step, ::step]
+        picture = to_picture(0.65 * image[::step, ::step, None] + 0.35 * tints)
+        return Case(sample, counts, {"red: found, but not true; green: missed": picture}, failure)
+
+    cases = []
+    with threads() as pool:
+        for case in pool.map(check, samples):
+            cases.append(case)
+            keep_worst_pictures(cases)
+    return cases

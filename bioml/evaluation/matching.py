@@ -9,8 +9,8 @@ import numpy as np
 
 from bioml.config import RunConfig
 from bioml.data.acquisition import Acquisition, Pictures
-from bioml.data.images import to_picture
 from bioml.data.samples import Sample
+from bioml.evaluation.locating import LocatingResults
 from bioml.evaluation.metrics import Chosen, summarize
 from bioml.evaluation.scores import write_scores
 from bioml.evaluation.trials import Template, Trials
@@ -27,6 +27,7 @@ class MatchResults:
     remarks: list[str]
     explain: Callable[[Sample], Pictures]
     acquire: Acquisition
+    masks: LocatingResults | None  # where tested images come with true masks
 
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         """The contents of `metrics.json`."""
@@ -34,6 +35,10 @@ class MatchResults:
         samples = {sample for template in templates for sample in template.samples}
         failed = samples & self.failures.keys()
         summary = summarize(self.trials, self.chosen, config.seed)
+        if self.masks:
+            masks = self.masks.metrics(config)
+            summary |= {name: masks[name] for name in self.masks.figures}
+            summary["intervals"] |= masks["intervals"]
         return {
             **summary,
             "fta": len(failed) / len(samples),
@@ -62,6 +67,8 @@ class MatchResults:
             write_scores(
                 folder / (f"scores-split{number}.csv" if number > 1 else "scores.csv"), trials
             )
+        if self.masks:
+            self.masks.write_samples(folder)
         _write_report(folder / "report.html", self, metrics, config)
 
 
@@ -87,6 +94,7 @@ def _write_report(
             plots.against_threshold({"": first.curves()}, results.chosen and results.chosen.value),
         ],
         stages={sample.name: results.explain(sample) for sample in shown},
+        cases=results.masks.worst if results.masks else [],
         worst={
             "Lowest genuine scores": list(_worst_pairs(results, genuine=True)),
             "Highest impostor scores": list(_worst_pairs(results, genuine=False)),
@@ -98,7 +106,7 @@ def _worst_pairs(results: MatchResults, *, genuine: bool) -> Iterator[dict[str, 
     def picture(template: Template) -> np.ndarray:
         usable = [sample for sample in template.samples if sample not in results.failures]
         images = [np.asarray(results.acquire(sample)) for sample in usable[:3]]
-        return np.vstack([to_picture((image - image.min()) / np.ptp(image)) for image in images])
+        return np.vstack([results.acquire.show(image) for image in images])
 
     trials = results.trials[0]
     for row, column in trials.worst(_WORST_PAIRS, genuine=genuine):

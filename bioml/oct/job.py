@@ -15,7 +15,14 @@ from bioml.data.samples import Sample, read_manifest
 from bioml.data.tables import read_points
 from bioml.data.volumes import find_volumes
 from bioml.errors import AcquisitionError, InputError
-from bioml.evaluation.locating import Case, Counts, LocatingResults, count_matches, errors
+from bioml.evaluation.locating import (
+    PORE_FIGURES,
+    Case,
+    Counts,
+    LocatingResults,
+    count_matches,
+    keep_worst_pictures,
+)
 from bioml.files import write_csv
 from bioml.job import Experiment, Fitted, Modality, refit_remark
 from bioml.models.unet3d import convolution_cost
@@ -29,7 +36,6 @@ from bioml.progress import progress, say
 from bioml.training.log import read_log
 
 PORE_RADIUS = 9.8989  # pixels within which a detection finds a marked pore
-_WORST_SHOWN = 4
 _SCANS_FOR_SIZE = 24
 
 
@@ -88,10 +94,7 @@ class OctExperiment(Experiment):
                     fitted = self._fit(split, Path(scratch))
             for sample in progress(split.probe, "Testing"):
                 cases.append(self._test(sample, fitted))
-                for case in sorted(cases, key=lambda c: errors(c.counts), reverse=True)[
-                    _WORST_SHOWN:
-                ]:
-                    case.pictures.clear()
+                keep_worst_pictures(cases)
         if all(case.failure for case in cases):
             raise InputError(
                 f"{self.source}: no scan could be read; {cases[0].sample.name}: {cases[0].failure}"
@@ -101,7 +104,9 @@ class OctExperiment(Experiment):
             cost = convolution_cost(unflatten_dict(model.states["unet"], sep=".")["params"], 80**3)
             facts = dict(zip(("weights", "multiply_adds", "memory_traffic"), cost, strict=True))
         remarks = refit_remark(refits, len(splits))
-        return LocatingResults(cases, splits[0].description, remarks, read_log(workdir), facts)
+        return LocatingResults(
+            cases, splits[0].description, remarks, read_log(workdir), facts, PORE_FIGURES
+        )
 
     def _fit(self, split: Split, workdir: Path) -> Fitted:
         from bioml.oct.learning import load_bands, train_unet  # Optax and Orbax are slow to import.
@@ -164,7 +169,7 @@ class OctExperiment(Experiment):
         true = _places(glands) if marked is None else marked
         found = _places(findings.pores)
         points = len(true), len(found), count_matches(found, true, PORE_RADIUS)
-        counts = Counts._make((*voxels.tolist(), *points))
+        counts = Counts._make((*voxels.tolist(), *points, 0))
         return Case(sample, counts, findings.pictures(true))
 
 
@@ -205,5 +210,5 @@ OCT = Modality(
     },
     find_inputs=find_volumes,
     predict=predict,
-    headline=("dice", "iou", "rt", "rf"),
+    headline=PORE_FIGURES,
 )

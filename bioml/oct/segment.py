@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from more_itertools import chunked, peekable
 from skimage.filters import threshold_otsu
 
-from bioml.cpu import WIDE_VECTORS, threads
+from bioml.cpu import threads, tuned_jit
 from bioml.models.unet3d_stream import LAG, REACH, Stream, Weights, advance, start_stream
 
 Plane = Float[np.ndarray, "depth x"]
@@ -86,7 +86,7 @@ def _tiles(width: int) -> tuple[list[int], int]:
     return [min(n * stride, width - tile) for n in range(count)], tile
 
 
-@partial(jax.jit, donate_argnums=1, compiler_options=WIDE_VECTORS)
+@partial(tuned_jit, donate_argnums=1)
 def _advance(
     weights: Weights, stream: Stream, planes: Array, length: Array
 ) -> tuple[Stream, Array]:

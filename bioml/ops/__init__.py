@@ -6,23 +6,38 @@ static under `jax.jit`.
 """
 
 from bioml.ops.correlation import elastic_match
+from bioml.ops.curvature import above_median, maximum_curvature, miura_match
 from bioml.ops.denoise import bm3d, estimate_noise
 from bioml.ops.depthwise import depthwise_conv3d
 from bioml.ops.filters import difference_of_gaussians, gaussian_blur
 from bioml.ops.frangi import frangi
 from bioml.ops.gabor import gabor_magnitudes
 from bioml.ops.gram import euclidean_distances
+from bioml.ops.kmeans import Clusters, kmeans
+from bioml.ops.lasso import SparseCodes, lasso
+from bioml.ops.level_set import BiasedLevelSet, LevelSet, chan_vese, chan_vese_with_bias
 from bioml.ops.lighting import equalize_contrast, tan_triggs
 from bioml.ops.lle import LLE, fit_lle, lle_embed
-from bioml.ops.orientation import line_responses, orientation_code
+from bioml.ops.orientation import line_descriptors, line_responses, orientation_code
 from bioml.ops.paths import cheapest_path
+from bioml.ops.strips import strip_match
 from bioml.ops.subspace import Subspace, fit_lda, fit_pca, project
-from bioml.ops.warp import rotate
+from bioml.ops.svm import LinearSVM, fit_svm
+from bioml.ops.texture import lbp_histograms, pixel_features
+from bioml.ops.warp import rotate, sample
 
 __all__ = [
     "LLE",
+    "BiasedLevelSet",
+    "Clusters",
+    "LevelSet",
+    "LinearSVM",
+    "SparseCodes",
     "Subspace",
+    "above_median",
     "bm3d",
+    "chan_vese",
+    "chan_vese_with_bias",
     "cheapest_path",
     "depthwise_conv3d",
     "difference_of_gaussians",
@@ -33,13 +48,23 @@ __all__ = [
     "fit_lda",
     "fit_lle",
     "fit_pca",
+    "fit_svm",
     "frangi",
     "gabor_magnitudes",
     "gaussian_blur",
+    "kmeans",
+    "lasso",
+    "lbp_histograms",
+    "line_descriptors",
     "line_responses",
     "lle_embed",
+    "maximum_curvature",
+    "miura_match",
     "orientation_code",
+    "pixel_features",
     "project",
     "rotate",
+    "sample",
+    "strip_match",
     "tan_triggs",
 ]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float, UInt8
+from jaxtyping import ArrayLike, Bool, Float, UInt8
 
 from bioml.ops.filters import gaussian_blur
 
@@ -50,18 +50,45 @@ def orientation_code(
     alike. The bits are the signs of cos 2t, sin 2t, cos 4t and sin 4t under that distribution,
     pooled over the cell, less half of the surroundings'. The image's gain has no effect.
     """
+    moments, textured = _line_moments(image, across, along, 1.5)
+    centres = slice(cell // 2, None, cell)
+    pooled = jax.vmap(lambda m: gaussian_blur(m, sigma=0.42 * cell)[centres, centres])(moments)
+    signs = pooled > 0.5 * jax.vmap(lambda m: gaussian_blur(m, sigma=2.0))(pooled)
+    bits = jnp.sum(signs * (1 << jnp.arange(CODE_BITS))[:, None, None], axis=0)
+    return jnp.where(textured[centres, centres], bits | VALID, 0).astype(jnp.uint8)
+
+
+def line_descriptors(
+    image: Float[ArrayLike, "h w"],
+    mask: Bool[ArrayLike, "h w"],
+    *,
+    across: float = 1.2,
+    along: float = 4.5,
+) -> Float[Array, "4 y x"]:
+    """At every second pixel, the four values whose signs `orientation_code` would keep.
+
+    Their local mean is 0 and their local norm about 1, so that products of two compare faint and
+    deep lines alike. They are 0 outside the mask and where the image is flat.
+    """
+    moments, textured = _line_moments(image, across, along, 2.0)
+    valid = textured & jnp.asarray(mask)
+    pooled = jax.vmap(lambda m: gaussian_blur(m * valid, sigma=1.4)[::2, ::2])(moments)
+    pooled -= jax.vmap(lambda m: gaussian_blur(m, sigma=4.0))(pooled)
+    pooled *= valid[None, ::2, ::2]
+    energy = gaussian_blur(jnp.sum(pooled**2, axis=0), sigma=3.0)
+    return pooled * jax.lax.rsqrt(energy + 0.1 * energy.mean() + 1e-12)[None]
+
+
+def _line_moments(
+    image: ArrayLike, across: float, along: float, sharpness: float
+) -> tuple[Float[Array, "4 h w"], Bool[Array, "h w"]]:
+    """The means of cos 2t, sin 2t, cos 4t and sin 4t, and where there is texture to judge by."""
     pixels = jnp.asarray(image, jnp.float32)
     responses = line_responses(
         jnp.log(pixels + 0.02 * pixels.mean() + 1e-12), across=across, along=along
     )
     spread = responses.std(axis=0)
-    shares = jax.nn.softmax(1.5 * responses / (spread[None] + 1e-12), axis=0)
+    shares = jax.nn.softmax(sharpness * responses / (spread[None] + 1e-12), axis=0)
     angles = np.pi * np.arange(_ORIENTATIONS) / _ORIENTATIONS
     harmonics = np.array([wave(n * angles) for n in (2, 4) for wave in (np.cos, np.sin)])
-    moments = jnp.einsum("co,oyx->cyx", harmonics, shares, precision="highest")
-    centres = slice(cell // 2, None, cell)
-    pooled = jax.vmap(lambda m: gaussian_blur(m, sigma=0.42 * cell)[centres, centres])(moments)
-    signs = pooled > 0.5 * jax.vmap(lambda m: gaussian_blur(m, sigma=2.0))(pooled)
-    bits = jnp.sum(signs * (1 << jnp.arange(CODE_BITS))[:, None, None], axis=0)
-    textured = spread[centres, centres] > _FAINTEST
-    return jnp.where(textured, bits | VALID, 0).astype(jnp.uint8)
+    return jnp.einsum("co,oyx->cyx", harmonics, shares, precision="highest"), spread > _FAINTEST

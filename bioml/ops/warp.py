@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
 
 
 def rotate(image: Float[ArrayLike, "h w"], *, degrees: float) -> Float[Array, "h w"]:
@@ -16,3 +16,13 @@ def rotate(image: Float[ArrayLike, "h w"], *, degrees: float) -> Float[Array, "h
     y, x = y - middle_y, x - middle_x
     sources = [middle_y + cos * y + sin * x, middle_x + cos * x - sin * y]
     return jnp.asarray(map_coordinates(pixels, sources, order=1, mode="reflect"))
+
+
+def sample(
+    image: Float[ArrayLike, "h w"],
+    rows: Shaped[ArrayLike, "..."],
+    columns: Shaped[ArrayLike, "..."],
+) -> Float[Array, "..."]:
+    """Bilinear values at places that broadcast together. Past an edge, the edge's value."""
+    places = jnp.broadcast_arrays(rows, columns)
+    return jnp.asarray(map_coordinates(jnp.asarray(image), places, order=1, mode="nearest"))

@@ -14,7 +14,7 @@ import optax
 import orbax.checkpoint as ocp
 from jax import Array
 
-from bioml.cpu import WIDE_VECTORS
+from bioml.cpu import tuned_jit
 from bioml.errors import InputError
 from bioml.progress import progress, say
 from bioml.training.devices import place, shardings
@@ -50,10 +50,9 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path) -> Variables:
         "stale": np.int32(0),
     }
     state = place(state, everywhere)
-    step = jax.jit(
+    step = tuned_jit(
         partial(_step, task, optimizer, seed),
         out_shardings=everywhere,
-        compiler_options=WIDE_VECTORS,
     )
     validate = jax.jit(lambda v, batch: task.forward(v, batch, False)[0], out_shardings=everywhere)
 

@@ -1,0 +1,59 @@
+"""A raw image turned so that its finger lies level, and masks in its own pixels."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bioml.cpu import tuned_jit
+from bioml.data.images import resize
+from bioml.errors import AcquisitionError
+from bioml.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges
+
+_SMALLEST = 24
+_WEAKEST_EDGES = 0.12
+
+_find_edges = tuned_jit(find_edges)
+
+
+class Frame(NamedTuple):
+    """`image` has had `turns` quarter turns anticlockwise; `canvas` is it resized, in [0, 1]."""
+
+    image: np.ndarray
+    canvas: np.ndarray
+    turns: int
+    edges: Edges
+
+    def mask(self, sides: Float[np.ndarray, "2 columns"]) -> Bool[np.ndarray, "h w"]:
+        """What lies between the sides, in the raw image."""
+        height, width = self.image.shape
+        columns = (np.arange(width) + 0.5) * COLUMNS / width - 0.5
+        rows = (np.arange(height)[:, None] + 0.5) * ROWS / height - 0.5
+        top, bottom = (np.interp(columns, np.arange(COLUMNS), side) for side in sides)
+        return np.rot90((rows > top) & (rows < bottom), -self.turns)
+
+
+def check_picture(image: Float[np.ndarray, "h w"]) -> None:
+    if min(image.shape) < _SMALLEST:
+        raise AcquisitionError(f"smaller than {_SMALLEST} pixels a side: too small to show veins")
+    if np.ptp(image) < 2 / 255:
+        raise AcquisitionError("the image is blank")
+
+
+def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
+    check_picture(image)
+    frames = []
+    for turns in (0, 1):
+        canvas = np.rot90(resize(image, *(CANVAS[::-1] if turns else CANVAS)), turns)
+        low, high = np.percentile(canvas[::2, ::2], [1, 99])
+        canvas = np.clip((canvas - low) / (high - low + 1e-6), 0, 1).astype(np.float32)
+        edges = jax.device_get(_find_edges(canvas))
+        frames.append(Frame(np.rot90(image, turns), canvas, turns, edges))
+    frame = max(frames, key=lambda frame: float(frame.edges.strength))
+    if frame.edges.strength < _WEAKEST_EDGES:
+        raise AcquisitionError(
+            "no finger: both of its long edges must be in view "
+            "(for ready-made ROIs, train with finger.method=none)"
+        )
+    return frame

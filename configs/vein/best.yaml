@@ -1,0 +1,11 @@
+# Line descriptors on the unrolled finger, aligned strip by strip. It needs no training.
+#   python train.py --config configs/vein/best.yaml --data DATA --workdir runs/vein-best
+modality: vein
+seed: 0
+finger:
+  method: edges
+  unroll: 69  # degrees, each way
+features: lines
+alignment:
+  across: 24
+  along: 20

@@ -1,0 +1,145 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bioml import commands, pipeline
+from bioml.cli import main
+from bioml.data.images import as_grey, resize
+from bioml.data.samples import Sample
+from bioml.errors import AcquisitionError, InputError
+from bioml.job import Fitted
+from bioml.matching import Synthetic
+from bioml.modalities import load_config
+from bioml.vein.config import Finger
+from bioml.vein.recipes import make_recipe
+from bioml.vein.roi import extract_roi, finger_mask
+from bioml.vein.synthetic import Sensor, make_identity, render_finger, synthesize
+
+EDGES = Finger(method="edges")
+
+
+def dice(a, b):
+    return 2 * np.sum(a & b) / (a.sum() + b.sum())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Eight fingers, three images each, with 0/1 masks. Four fingers train."""
+    folder = tmp_path_factory.mktemp("fingers")
+    rows = []
+    for n, sample in enumerate(synthesize(Synthetic(subjects=8, images=3), 3)):
+        Image.fromarray(sample.source).save(folder / f"{n}.png")
+        Image.fromarray(np.uint8(sample.mask)).save(folder / f"{n}-mask.png")
+        split = "train" if n < 12 else "probe" if n % 3 else "enroll"
+        rows.append([f"{n}.png", sample.subject, split, f"{n}-mask.png"])
+    rows.insert(0, ["path", "subject", "split", "mask"])
+    tables = {"masks": rows, "bare": [row[:3] for row in rows], "single": rows[:13] + rows[13::3]}
+    for name, table in tables.items():
+        (folder / f"{name}.csv").write_text("\n".join(map(",".join, table)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    commands.train(load_config("vein/paper", {"data": str(folder / "bare.csv")}), folder / "run")
+    return folder / "run"
+
+
+@pytest.mark.parametrize("kind", range(8))
+def test_the_outline_needs_no_setting(kind):
+    rng = np.random.default_rng(kind)
+    image, mask = render_finger(
+        make_identity(rng), rng, Sensor(*(bool(kind >> n & 1) for n in range(3)))
+    )
+    scale = rng.choice([0.4, 1, 3.3])
+    size = np.round(scale * np.array(image.shape))
+    found = finger_mask(EDGES, resize(as_grey(image), *size))
+    assert dice(found, resize(np.float32(mask), *size) > 0.5) > 0.97
+
+
+def test_best_knows_a_finger_at_any_turn_and_size(rng):
+    own, other = make_identity(rng), make_identity(rng)
+    first, second, stranger = (as_grey(render_finger(i, rng).image) for i in (own, own, other))
+    images = [first, stranger, *(np.rot90(second, n) for n in range(4)), resize(second, 600, 800)]
+    recipe = make_recipe(load_config("vein/best"))
+    features = pipeline.extract(recipe, Fitted(), [Sample(str(n), i) for n, i in enumerate(images)])
+    values = list(features.values.values())
+    scores = pipeline.compare(recipe.comparison, values[2:], values[:2])
+    assert scores[:, 0].min() > 1.4 * scores[:, 1].max()
+    assert np.ptp(scores[:, 0]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.full((240, 320), 0.5), "blank"),
+        (np.random.default_rng(0).random((240, 320)), "no finger"),
+        (np.tile(np.linspace(0, 1, 320), (240, 1)), "no finger"),
+        (np.random.default_rng(0).random((9, 320)), "too small"),
+    ],
+)
+def test_what_is_no_finger_is_refused(image, message):
+    with pytest.raises(AcquisitionError, match=message):
+        extract_roi(EDGES, np.float32(image))
+
+
+def test_ready_made_rois_are_only_resized(rng):
+    roi = rng.random((96, 160), np.float32)
+    np.testing.assert_array_equal(extract_roi(Finger(method="none"), roi)[0], roi)
+
+
+def test_sr_ls_learns_without_masks_and_beats_sobel(run, folder, tmp_path):
+    data = {"data": str(folder / "masks.csv")}
+    metrics = commands.evaluate(run, data, tmp_path / "sr-ls")
+    commands.train(load_config("vein/sobel", data), tmp_path / "sobel")
+    assert metrics["dice"] > 0.97 > 0.9 > commands.evaluate(tmp_path / "sobel")["dice"]
+    assert metrics["tp"] > 0.97
+    assert metrics["fp"] < 0.02
+    assert metrics["eer"] < 0.05
+    report = (tmp_path / "sr-ls/report.html").read_text()
+    assert all(name in report for name in ("coarse-mask", "contour", "bias-field", "veins"))
+    assert "dice" not in commands.evaluate(run, out=tmp_path / "bare")
+
+
+def test_masks_alone_are_judged_and_their_figures_follow_from_predict(run, folder, tmp_path):
+    metrics = commands.evaluate(run, {"data": str(folder / "single.csv")}, tmp_path)
+    assert "eer" not in metrics
+    assert (
+        main(
+            ["predict", "--workdir", str(run), "--out", str(tmp_path / "p"), str(folder / "18.png")]
+        )
+        == 0
+    )
+    assert {"mask.png", "veins.png", "overlay.png"} <= {
+        p.name for p in (tmp_path / "p/18").iterdir()
+    }
+    found, true = (
+        np.array(Image.open(p)) > 0 for p in (tmp_path / "p/18/mask.png", folder / "18-mask.png")
+    )
+    row = next(
+        r
+        for r in csv.DictReader((tmp_path / "samples.csv").read_text().splitlines())
+        if r["path"] == "18.png"
+    )
+    expected = dice(found, true), found[true].mean(), found[~true].mean()
+    assert [float(row[name]) for name in ("dice", "tp", "fp")] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [(np.invert, "does not cover"), (lambda mask: mask[::2], "image's size")]
+)
+def test_a_wrong_training_mask_is_named(change, message, rng):
+    image, mask = render_finger(make_identity(rng), rng)
+    with pytest.raises(InputError, match=message):
+        pipeline.fit(
+            make_recipe(load_config("vein/paper")), [Sample("a", image, "a", mask=change(mask))]
+        )
+
+
+def test_lbp_and_given_masks(folder, tmp_path):
+    commands.train(load_config("vein/lbp", {"data": str(folder / "masks.csv")}), tmp_path)
+    metrics = commands.evaluate(tmp_path)
+    assert metrics["dice"] > 0.97
+    assert metrics["eer"] < 0.25
