@@ -15,7 +15,7 @@ def demo(workdir: Path) -> None:
         commands.train(load_config(f"{name}/demo"), workdir / name)
         metrics = commands.evaluate(workdir / name)
         sections[name] = {
-            "figures": {key: metrics[key] for key in modality(name).headline},
+            "figures": {key: metrics[key] for key in modality(name).headline if key in metrics},
             "page": (workdir / name / "eval/report.html").read_text(encoding="utf-8"),
         }
     with staged(workdir) as scratch:

@@ -76,7 +76,8 @@ class Experiment(ABC):
 class Modality(NamedTuple):
     """`experiment` takes the config, the samples, a cache, and a loader of other runs' models.
 
-    `predict(config, model, input, folder)` may raise `AcquisitionError`.
+    `predict(config, model, input, folder)` may raise `AcquisitionError`. It may return the
+    input's row of `predictions.csv`.
     """
 
     config: type[RunConfig]
@@ -84,7 +85,7 @@ class Modality(NamedTuple):
     experiment: Callable[[Any, Sequence[Sample], Cache | None, Callable[[str], Fitted]], Experiment]
     learned_stages: Callable[[Any], set[str]]
     find_inputs: Callable[[Path], Iterable[Path]]
-    predict: Callable[[Any, Fitted, Path, Path], None]
+    predict: Callable[[Any, Fitted, Path, Path], dict[str, Any] | None]
     headline: tuple[str, ...]  # the figures of a sweep's table
 
 

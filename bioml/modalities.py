@@ -15,6 +15,7 @@ BUILTIN = "builtin:"
 MODALITIES = {
     "palm": "bioml.palm.recipes:PALM",
     "vein": "bioml.vein.recipes:VEIN",
+    "fingerprint": "bioml.fingerprint.job:FINGERPRINT",
     "oct": "bioml.oct.job:OCT",
 }
 

@@ -15,7 +15,7 @@ from bioml.job import Modality
 from bioml.modalities import modality
 from bioml.progress import progress, say, say_some
 
-_INDEX = "inputs.csv"
+_INDEX, _TABLE = "inputs.csv", "predictions.csv"
 
 
 def predict(
@@ -28,7 +28,7 @@ def predict(
     config, model = open_run(runs.locate(workdir), overrides or {})
     kind, out = modality(config.modality), Path(out)
     paths = list(dict.fromkeys(path.resolve() for path in _find(kind, inputs, out.resolve())))
-    failures = {}
+    failures, table = {}, None
     with locked(out):
         index = _read_index(out / _INDEX)
         folders = _folder_names(paths, index, out)
@@ -36,17 +36,23 @@ def predict(
             for path in progress(paths, "Predicting"):
                 try:
                     with staged(out) as scratch:
-                        kind.predict(config, model, path, scratch)
+                        if row := kind.predict(config, model, path, scratch):
+                            table = table or _read_table(out, ["path", *row])
+                            table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
                         _move_files(scratch, out / folders[path])
                     index[str(path)] = folders[path], ""
                 except AcquisitionError as failure:
                     failures[path] = str(failure)
                     index[str(path)] = index.get(str(path), ("",))[0], str(failure)
         finally:
-            if len(failures) < len(paths):
+            if any(not failure for _, failure in index.values()):
                 with staged(out) as scratch:
                     rows = ((path, *entry) for path, entry in index.items())
                     write_csv(scratch / _INDEX, [("path", "folder", "failure"), *rows])
+                    if table:
+                        for failed in failures:
+                            table.pop(spreadsheet_safe(str(failed)), None)
+                        write_csv(scratch / _TABLE, table.values())
     messages = [f"{path}: {reason}" for path, reason in failures.items()]
     if len(failures) == len(paths):
         raise InputError(messages[0] + f" (all {len(paths)} inputs failed)" * (len(paths) > 1))
@@ -89,6 +95,17 @@ def _read_index(path: Path) -> dict[str, tuple[str, str]]:
     }
 
 
+def _read_table(out: Path, header: list[str]) -> dict[str, list[Any]]:
+    """The header and the rows of earlier calls, by their first cell."""
+    rows = [header]
+    if (out / _TABLE).exists():
+        with (out / _TABLE).open(encoding="utf-8", errors="replace", newline="") as file:
+            rows = list(filter(None, csv.reader(file)))
+        if rows[:1] != [header] or not (out / _INDEX).exists():
+            raise InputError(f"predict would overwrite {out / _TABLE}: give another --out")
+    return {row[0]: row for row in rows}
+
+
 def _folder_names(
     paths: Sequence[Path], index: Mapping[str, tuple[str, str]], out: Path
 ) -> dict[Path, str]:
@@ -99,7 +116,7 @@ def _folder_names(
         for path in paths
     }
     own = {stem.casefold() for stem in stems.values()}
-    taken = {_INDEX, *(folder.casefold() for folder, _ in index.values())}
+    taken = {_INDEX, _TABLE, *(folder.casefold() for folder, _ in index.values())}
     taken |= {p.name.casefold() for p in out.iterdir() if p.is_file() or any(p.glob("*"))}
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
     names = {}

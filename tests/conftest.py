@@ -6,7 +6,15 @@ from PIL import Image
 
 # Shapes and types are checked on every call. This must precede any import of these packages.
 install_import_hook(
-    ["bioml.ops", "bioml.models", "bioml.palm", "bioml.vein", "bioml.oct", "bioml.evaluation"],
+    [
+        "bioml.ops",
+        "bioml.models",
+        "bioml.palm",
+        "bioml.vein",
+        "bioml.fingerprint",
+        "bioml.oct",
+        "bioml.evaluation",
+    ],
     "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
 )
 jax.config.update("jax_numpy_rank_promotion", "raise")

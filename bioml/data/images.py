@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import SupportsInt
 
 import numpy as np
+import wsq  # noqa: F401  It teaches Pillow the format.
 from jaxtyping import Float, Shaped, UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bioml.errors import AcquisitionError
 
-SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+SUFFIXES = frozenset(
+    {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".wsq"}
+)
+FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP", "WSQ")
 MOST_PIXELS = 80_000_000
 
 # What Pillow would warn of is past our own limit, and refused.

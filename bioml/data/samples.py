@@ -18,7 +18,25 @@ from bioml.data.tables import read_rows
 from bioml.errors import AcquisitionError, InputError
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
-_COLUMNS = ("path", "subject", "person", "session", "split", "template", "mask", "points")
+_COLUMNS = (
+    "path",
+    "subject",
+    "person",
+    "session",
+    "split",
+    "template",
+    "mask",
+    "points",
+    "label",
+    "second_label",
+)
+
+
+class Drawn(Settings):
+    """A synthetic image that is drawn only when it is read."""
+
+    def render(self) -> np.ndarray:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +52,8 @@ class Sample:
     template: str = ""
     mask: Path | np.ndarray | None = field(default=None, repr=False)
     points: Path | None = None
+    label: str = ""
+    second_label: str = ""
 
     @property
     def owner(self) -> str:
@@ -48,7 +68,9 @@ class Sample:
     def read(self) -> Float[np.ndarray, "h w"]:
         if isinstance(self.source, Path):
             return read_image(self.source)
-        return as_grey(np.asarray(self.source))
+        return as_grey(
+            self.source.render() if isinstance(self.source, Drawn) else np.asarray(self.source)
+        )
 
     def read_mask(self, shape: tuple[int, ...]) -> Bool[np.ndarray, "h w"]:
         """The true mask of an image of that shape: the pixels nearer its brightest than 0."""
@@ -78,6 +100,7 @@ def data_digest(samples: Iterable[Sample]) -> str:
             s.split,
             s.template,
             *(_digest(truth) for truth in (s.mask, s.points) if truth is not None),
+            *filter(None, (s.label, s.second_label)),
         )
         for s in samples
     ]
@@ -128,13 +151,13 @@ def _read_folder(folder: Path) -> list[Sample]:
     return [Sample(path.as_posix(), folder / path, subject=path.parts[0]) for path in paths]
 
 
-def read_manifest(manifest: Path, *, volumes: bool = False) -> list[Sample]:
-    """With `volumes`, a path may be a folder, and a row without a subject is its own."""
+def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subject") -> list[Sample]:
+    """Every row `needs` that column, and without a subject is its own. `volumes` may be folders."""
     rows = dict(read_rows(manifest, _COLUMNS))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
     used = [c for c in ("subject", "session", "split") if any(row.get(c) for row in rows.values())]
-    required = ["path", *["subject"] * (not volumes), *used]
+    required = ["path", needs, *used]
     samples = []
     seen: dict[tuple[str, bool], int] = {}
     for line, row in rows.items():
@@ -167,7 +190,17 @@ def read_manifest(manifest: Path, *, volumes: bool = False) -> list[Sample]:
             for key in ("subject", "person", "session", "template")
         )
         labels = subject or name, person, session, split, template
-        samples.append(Sample(name, files["path"], *labels, files.get("mask"), files.get("points")))
+        samples.append(
+            Sample(
+                name,
+                files["path"],
+                *labels,
+                files.get("mask"),
+                files.get("points"),
+                row.get("label", ""),
+                row.get("second_label", ""),
+            )
+        )
     _check_groups(manifest, samples)
     return samples
 

@@ -1,4 +1,4 @@
-"""The plots of a matching report. They use no global Matplotlib state."""
+"""The plots of the reports. They use no global Matplotlib state."""
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
@@ -161,6 +161,42 @@ def training_curves(
         _legend(axes)
         plots.append(axes)
     return plots
+
+
+def confusion(classes: Sequence[str], counts: np.ndarray) -> Axes:
+    axes = new_axes("Confusion matrix", "Predicted", "First label")
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(classes)), classes)
+    axes.set_yticks(range(len(classes)), classes)
+    axes.grid(False)
+    return axes
+
+
+def rejection(curves: Mapping[str, list[float]]) -> Axes:
+    axes = new_axes("Accuracy against rejection", "Least confident rejected (%)", "Accuracy (%)")
+    for key, label, colour in (
+        ("accuracy", "first label", BLUE),
+        ("accuracy_either", "either label", GREEN),
+    ):
+        if key in curves:
+            axes.plot(curves["rejected"], curves[key], color=colour, label=label)
+    axes.xaxis.set_major_formatter(PERCENT)
+    _up_to_all(axes)
+    _legend(axes)
+    return axes
+
+
+def reliability(confidence: Sequence[float], accuracy: Sequence[float]) -> Axes:
+    axes = new_axes("Calibration, in groups of equal size", "Mean confidence (%)", "Accuracy (%)")
+    axes.plot([min(confidence), 1], [min(confidence), 1], ":", color="grey")
+    axes.plot(confidence, accuracy, "o-", color=BLUE)
+    axes.xaxis.set_major_formatter(PERCENT)
+    _up_to_all(axes)
+    return axes
 
 
 def _legend(axes: Axes) -> None:

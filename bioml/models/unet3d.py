@@ -8,26 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from bioml.models.layers import BatchNorm
 from bioml.ops import depthwise_conv3d
-
-
-class BatchNorm(nn.Module):
-    """Flax's, as one multiply-add: its gradient then keeps no centred copy of the input."""
-
-    @nn.compact
-    def __call__(self, x: Array, *, training: bool) -> Array:
-        shape, axes, wide = x.shape[-1:], tuple(range(x.ndim - 1)), x.astype(jnp.float32)
-        seen_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
-        seen_variance = self.variable("batch_stats", "var", jnp.ones, shape)
-        mean, variance = seen_mean.value, seen_variance.value
-        if training:
-            mean = wide.mean(axes)
-            variance = jnp.maximum(jnp.mean(wide * wide, axes) - mean**2, 0)
-            seen_mean.value += 0.1 * (mean - seen_mean.value)
-            seen_variance.value += 0.1 * (variance - seen_variance.value)
-        scale = self.param("scale", nn.initializers.ones, shape) * jax.lax.rsqrt(variance + 1e-5)
-        shift = self.param("bias", nn.initializers.zeros, shape) - mean * scale
-        return (wide * jnp.expand_dims(scale, axes) + jnp.expand_dims(shift, axes)).astype(x.dtype)
 
 
 class Unit(nn.Module):

@@ -44,7 +44,7 @@ def load_samples(config: OctConfig) -> list[Sample]:
         return list(_phantoms(config))
     if Path(config.data).is_dir():
         raise InputError(f"{config.data} is a folder: give a manifest with path and mask columns")
-    samples = read_manifest(Path(config.data), volumes=True)
+    samples = read_manifest(Path(config.data), volumes=True, needs="path")
     if bare := [sample.name for sample in samples if not (sample.mask or sample.points)]:
         raise InputError(f"{config.data}: {bare[0]} has no truth: fill its 'mask' or 'points' cell")
     return samples

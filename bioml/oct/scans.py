@@ -61,7 +61,7 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
             assert isinstance(sample.source, Path)
             shape, bscans = files.enter_context(open_volume(sample.source, config.axes))
             masks: Iterator[np.ndarray | None] = itertools.repeat(None)
-            if sample.mask:
+            if isinstance(sample.mask, Path):
                 if any(
                     f.suffix.lower() in (".jpg", ".jpeg")
                     for f in [sample.mask, *sample.mask.glob("*")]

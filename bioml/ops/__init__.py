@@ -20,6 +20,16 @@ from bioml.ops.lighting import equalize_contrast, tan_triggs
 from bioml.ops.lle import LLE, fit_lle, lle_embed
 from bioml.ops.orientation import line_descriptors, line_responses, orientation_code
 from bioml.ops.paths import cheapest_path
+from bioml.ops.ridges import ridge_orientations
+from bioml.ops.routing import (
+    EMRouted,
+    Routed,
+    capsule_lengths,
+    global_squash,
+    route_by_agreement,
+    route_by_em,
+    squash,
+)
 from bioml.ops.strips import strip_match
 from bioml.ops.subspace import Subspace, fit_lda, fit_pca, project
 from bioml.ops.svm import LinearSVM, fit_svm
@@ -30,12 +40,15 @@ __all__ = [
     "LLE",
     "BiasedLevelSet",
     "Clusters",
+    "EMRouted",
     "LevelSet",
     "LinearSVM",
+    "Routed",
     "SparseCodes",
     "Subspace",
     "above_median",
     "bm3d",
+    "capsule_lengths",
     "chan_vese",
     "chan_vese_with_bias",
     "cheapest_path",
@@ -52,6 +65,7 @@ __all__ = [
     "frangi",
     "gabor_magnitudes",
     "gaussian_blur",
+    "global_squash",
     "kmeans",
     "lasso",
     "lbp_histograms",
@@ -63,8 +77,12 @@ __all__ = [
     "orientation_code",
     "pixel_features",
     "project",
+    "ridge_orientations",
     "rotate",
+    "route_by_agreement",
+    "route_by_em",
     "sample",
+    "squash",
     "strip_match",
     "tan_triggs",
 ]

@@ -8,35 +8,32 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-BLOCK = 8  # cells along a block's side; every second one is compared
+from bioml.ops.fusion import materialize
+
+STRIP = 8  # columns in a strip; every second row and column is compared
 
 
 def strip_match(
     probes: Float[ArrayLike, "m c h w"],
     gallery: Float[ArrayLike, "n c h w"],
     *,
-    shift: tuple[int, int] = (12, 10),
-    stiffness: float = 2.0,
+    shift: tuple[int, int] = (18, 10),
+    stiffness: float = 4.0,
 ) -> Float[Array, "m n"]:
     """The mean product of two maps' descriptors where they overlap, under the best alignment.
 
-    The gallery's map is a chain of upright strips, one block wide. A strip moves by up to `shift`
-    rows and columns, and by at most one of each more than the strip before it, at a cost of
-    `stiffness` for each. Each of its blocks may slip one more, at a quarter of that cost. The best
-    chain is found exactly, by dynamic programming.
+    The gallery's map is a chain of upright strips. A strip moves by up to `shift` rows and columns,
+    and by at most one of each more than the strip before it, at a cost of `stiffness` for each.
+    The best chain is found exactly, by dynamic programming. The overlap is the last strip's move's.
     """
     probes, gallery = jnp.asarray(probes), jnp.asarray(gallery, jnp.float32)
     count, channels, height, width = gallery.shape
-    if height % BLOCK or width % BLOCK:
-        raise ValueError(f"a map's sides must be multiples of {BLOCK}, not {height} x {width}")
-    cells = gallery[..., ::2, ::2].reshape(count, channels, height // BLOCK, 4, width // BLOCK, 4)
-    blocks = cells.transpose(4, 2, 3, 5, 1, 0).reshape(width // BLOCK, height // BLOCK, -1, count)
-    moves = [np.arange(2 * n + 1) for n in shift]
-    within = np.arange(0, BLOCK, 2)
-    top, dy, dx, row, column = np.ix_(np.arange(0, height, BLOCK), *moves, within, within)
-    overlap = np.outer(
-        *(1 - abs(m - m.mean()) / n for m, n in zip(moves, (height, width), strict=True))
-    )
+    if height % 2 or width % STRIP:
+        raise ValueError(f"a map needs even rows and {STRIP} columns a strip: {height} x {width}")
+    cells = gallery[..., ::2, ::2].reshape(count, channels, height // 2, width // STRIP, -1)
+    strips = cells.transpose(3, 2, 4, 1, 0).reshape(width // STRIP, -1, count)
+    rows, columns = (np.arange(2 * n + 1) for n in shift)
+    overlap = np.outer(height - abs(rows - shift[0]), width - abs(columns - shift[1])) / 4
 
     def match(probe: Array) -> Array:
         padded = jnp.pad(
@@ -45,27 +42,27 @@ def strip_match(
 
         def add_strip(chain: Array, strip: tuple[Array, Array]) -> tuple[Array, None]:
             left, own = strip
-            under = jax.lax.dynamic_slice_in_dim(padded, left, BLOCK + 2 * shift[1], axis=1)
-            patches = under[top + dy + row, dx + column].reshape(len(own), overlap.size, -1)
-            products = jnp.matmul(patches, own, precision="highest").reshape(-1, *chain.shape)
-            return _slip(chain, stiffness) + reduce(jnp.add, _slip(products, stiffness / 4)), None
+            under = jax.lax.dynamic_slice_in_dim(padded, left, STRIP + 2 * shift[1], axis=1)
+            # Laid out so that the cells under a moved strip are one run of memory.
+            runs = under[:, columns[:, None] + np.arange(0, STRIP, 2)].swapaxes(0, 1)
+            halves = materialize([runs[:, n::2].reshape(len(columns), -1) for n in (0, 1)])
+            step = len(own) // (height // 2)
+            patches = jnp.stack([halves[y % 2][:, y // 2 * step :][:, : len(own)] for y in rows])
+            return _slip(chain, stiffness) + jnp.matmul(patches, own, precision="highest"), None
 
         start = jnp.zeros((*overlap.shape, count))
-        chain, _ = jax.lax.scan(add_strip, start, (jnp.arange(0, width, BLOCK), blocks))
-        return (chain / overlap[..., None]).max(axis=(0, 1)) / (height * width / 4)
+        chain, _ = jax.lax.scan(add_strip, start, (jnp.arange(0, width, STRIP), strips))
+        return (chain / overlap[..., None]).max(axis=(0, 1))
 
     return jnp.asarray(jax.lax.map(match, probes))
 
 
-def _slip(scores: Float[Array, "*blocks dy dx n"], cost: float) -> Float[Array, "*blocks dy dx n"]:
+def _slip(scores: Float[Array, "dy dx n"], cost: float) -> Float[Array, "dy dx n"]:
     """The best within one cell of each displacement, less the cost of getting there."""
-    margins = [(0, 0)] * (scores.ndim - 3) + [(1, 1), (1, 1), (0, 0)]
-    padded = jax.lax.optimization_barrier(jnp.pad(scores, margins, constant_values=-np.inf))
-    rows, columns = scores.shape[-3:-1]
-    return reduce(
-        jnp.maximum,
-        (
-            padded[..., y : y + rows, x : x + columns, :] - cost * (abs(y - 1) + abs(x - 1))
-            for y, x in np.ndindex(3, 3)
-        ),
+    padded = materialize(jnp.pad(scores, ((1, 1), (1, 1), (0, 0)), constant_values=-np.inf))
+    rows, columns, _ = scores.shape
+    options = (
+        padded[y : y + rows, x : x + columns] - cost * (abs(y - 1) + abs(x - 1))
+        for y, x in np.ndindex(3, 3)
     )
+    return reduce(jnp.maximum, options)

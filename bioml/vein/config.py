@@ -34,7 +34,7 @@ class Finger(Settings):
 
 
 class Curvature(Settings):
-    sigma: float = Field(default=2.5, ge=0.5, le=16)
+    sigma: float = Field(default=2.0, ge=0.5, le=16)
     thickness: int = Field(default=2, ge=1, le=9)
 
 
@@ -51,9 +51,9 @@ class Lines(Settings):
 class Alignment(Settings):
     """`across` and `along` are the greatest shifts, in the ROI's pixels."""
 
-    across: int = Field(default=20, ge=0, le=40)
+    across: int = Field(default=26, ge=0, le=40)
     along: int = Field(default=16, ge=0, le=60)
-    stiffness: float = Field(default=2.0, ge=0)
+    stiffness: float = Field(default=4.0, ge=0)
     both_ways: bool = True
 
 

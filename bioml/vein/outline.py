@@ -64,7 +64,8 @@ def find_edges(canvas: Float[ArrayLike, "rows columns"]) -> Edges:
     scores = (both - inner[None]) * jnp.stack([prior, prior * dark_prior])
     dark, first, second = jnp.unravel_index(scores.argmax(), scores.shape)
     lines = jnp.array([[first, slopes[dark, first]], [second, slopes[1 - dark, second]]])
-    return Edges(lines, 1.0 - 2 * dark, scores.max())
+    # In noise, or any busy texture, every line looks somewhat like an edge.
+    return Edges(lines, 1.0 - 2 * dark, scores.max() - jnp.median(strengths) / 2)
 
 
 def trace(

@@ -44,7 +44,7 @@ def make_recipe(config: VeinConfig) -> Recipe:
         ),
         "lines": (
             Stage("descriptors", config.lines, _descriptors, _draw_descriptors),
-            compare(_match_descriptors, (16, 128)),
+            compare(_match_descriptors, (8, 256)),
         ),
     }[config.features]
     return Recipe(acquisition, (stage,), comparison)

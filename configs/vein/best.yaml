@@ -7,5 +7,5 @@ finger:
   unroll: 69  # degrees, each way
 features: lines
 alignment:
-  across: 24
+  across: 36
   along: 20

@@ -11,7 +11,7 @@ from bioml.cpu import tuned_jit
 
 Y, X = np.mgrid[:70, :96]
 SHAPE = (np.abs(Y - 35 - 6 * np.sin(X / 12)) < 9) & (X > 5)
-FIELD = 0.35 + 0.65 * X / 96
+FIELD = 0.2 + 0.8 * X / 96
 ROUGH = np.abs(Y - 35) < 10
 
 

@@ -118,11 +118,9 @@ def test_strip_match_finds_the_best_chain(rng):
     for probe, reference, score in zip(probes[:, 0], gallery[:, 0], found.ravel(), strict=True):
         padded = np.pad(probe, ((0, 0), (2, 2), (2, 2)))
         moved = {(y, x): padded[:, 2 + y : 18 + y, 2 + x : 26 + x] for y, x in moves}
-        blocks = {
-            m: (a * reference)[:, ::2, ::2].reshape(2, 2, 4, 3, 4).sum((0, 2, 4))
-            for m, a in moved.items()
+        strips = {
+            m: (a * reference)[:, ::2, ::2].reshape(-1, 3, 4).sum((0, 2)) for m, a in moved.items()
         }
-        strips = {m: np.max([blocks[k] - 0.5 * cost(m, k) for k in moves], 0).sum(0) for m in moves}
         best = max(
             (strips[a][0] + strips[b][1] + strips[c][2] - 2 * (cost(a, b) + cost(b, c)))
             / ((16 - abs(c[0])) * (24 - abs(c[1])) / 4)

@@ -1,0 +1,196 @@
+"""The evaluation of a classifier."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from bioml.config import RunConfig
+from bioml.data.samples import Sample
+from bioml.evaluation.intervals import resampled_counts
+from bioml.files import write_csv
+
+_MISTAKES_SHOWN = 12
+_SURE = 0.9
+_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class ClassResults:
+    """A sample that failed has nan probabilities, and counts as wrong.
+
+    `coarser` names further accuracies, each by the classes that it merges. `shares` holds further
+    figures, each as the samples that it rests on and their values.
+    """
+
+    samples: Sequence[Sample]
+    classes: tuple[str, ...]
+    probabilities: Float[np.ndarray, "samples classes"]
+    failures: Mapping[Sample, str]
+    coarser: Mapping[str, Mapping[str, str]]
+    shares: Mapping[str, Sequence[tuple[Sample, float]]]
+    protocol: str
+    remarks: list[str]
+    log: list[dict[str, float]]
+    draw: Callable[[Sample], np.ndarray]
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return np.nan_to_num(self.probabilities).max(axis=1)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self._decide({})
+
+    @cached_property
+    def correct(self) -> dict[str, np.ndarray]:
+        """For each accuracy, whether each sample counts as right."""
+        found = {}
+        for name, merged in {"accuracy": {}, **self.coarser}.items():
+            labels = [
+                [merged.get(c, c) for c in (s.label, s.second_label or s.label)]
+                for s in self.samples
+            ]
+            hits = np.array(labels) == self._decide(merged)[:, None]
+            found[name] = hits[:, 0]
+            if any(sample.second_label for sample in self.samples):
+                found[f"{name}_either"] = hits.any(axis=1)
+        return found
+
+    def metrics(self, config: RunConfig) -> dict[str, Any]:
+        values = {
+            name: list(zip(self.samples, hits, strict=True)) for name, hits in self.correct.items()
+        }
+        values |= {name: list(pairs) for name, pairs in self.shares.items() if pairs}
+        labels = np.array([sample.label for sample in self.samples])
+        confusion = np.array(
+            [
+                [np.sum((labels == a) & (self.predicted == b)) for b in self.classes]
+                for a in self.classes
+            ]
+        )
+        confidence, accuracy = self._reliability()
+        return {
+            **{name: float(np.mean([v for _, v in pairs])) for name, pairs in values.items()},
+            "calibration_error": float(np.abs(np.subtract(confidence, accuracy)).mean()),
+            "fta": len(self.failures) / len(self.samples),
+            "intervals": {
+                name: interval
+                for name, pairs in values.items()
+                if (interval := _interval(pairs, config.seed))
+            },
+            "classes": {
+                name: {
+                    "count": int(np.sum(labels == name)),
+                    "recall": _share(confusion[n, n], np.sum(labels == name)),
+                    "precision": _share(confusion[n, n], confusion[:, n].sum()),
+                }
+                for n, name in enumerate(self.classes)
+            },
+            "confusion": confusion.tolist(),
+            "rejection": self._rejection(),
+            "suspect_labels": [
+                {
+                    "path": self.samples[n].name,
+                    "label": self.samples[n].label,
+                    "predicted": str(self.predicted[n]),
+                    "probability": float(self.confidence[n]),
+                }
+                for n in self._mistakes()
+                if self.confidence[n] >= _SURE
+            ],
+            "counts": {
+                "images": len(self.samples),
+                "subjects": len({sample.subject for sample in self.samples}),
+                "failures": len(self.failures),
+                **{name: len(pairs) for name, pairs in self.shares.items() if pairs},
+            },
+            "failures": [{"path": s.name, "reason": reason} for s, reason in self.failures.items()],
+            "synthetic": config.data is None,
+            "protocol": self.protocol,
+            "remarks": self.remarks,
+        }
+
+    def curves(self) -> dict[str, list[float]]:
+        return {name: [record[name] for record in self.log] for name in (self.log or [{}])[0]}
+
+    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
+        from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+
+        rows = (
+            (
+                sample.name,
+                sample.label,
+                str(predicted),
+                *(round(float(p), 6) for p in probabilities),
+            )
+            for sample, predicted, probabilities in zip(
+                self.samples, self.predicted, self.probabilities, strict=True
+            )
+        )
+        write_csv(
+            folder / "predictions.csv", [("path", "label", "predicted", *self.classes), *rows]
+        )
+        report.render(
+            "classifying.html",
+            folder / "report.html",
+            config=config,
+            metrics=metrics,
+            plots=[
+                plots.confusion(self.classes, np.array(metrics["confusion"])),
+                plots.rejection(metrics["rejection"]),
+                plots.reliability(*self._reliability()),
+                *plots.training_curves({"": self.curves()}),
+            ],
+            mistakes=[
+                (self.samples[n], self.predicted[n], self.confidence[n], self.draw(self.samples[n]))
+                for n in self._mistakes()[:_MISTAKES_SHOWN]
+            ],
+        )
+
+    def _decide(self, merged: Mapping[str, str]) -> np.ndarray:
+        """The likeliest class once those merged have pooled their probabilities; '' on failure."""
+        names, place = np.unique([merged.get(c, c) for c in self.classes], return_inverse=True)
+        pooled = self.probabilities @ np.eye(len(names))[place]
+        return np.where(np.isnan(pooled[:, 0]), "", names[pooled.argmax(axis=1)])
+
+    def _mistakes(self) -> list[int]:
+        """Samples given neither of their labels, the most confident first."""
+        right = self.correct.get("accuracy_either", self.correct["accuracy"])
+        return [int(n) for n in np.argsort(-self.confidence) if self.predicted[n] and not right[n]]
+
+    def _rejection(self) -> dict[str, list[float]]:
+        order = np.argsort(-self.confidence, kind="stable")
+        kept = np.unique(np.ceil(len(order) * np.linspace(0.5, 1, 51)).astype(int))[::-1]
+        return {"rejected": (1 - kept / len(order)).tolist()} | {
+            name: (np.cumsum(hits[order])[kept - 1] / kept).tolist()
+            for name, hits in self.correct.items()
+        }
+
+    def _reliability(self) -> tuple[list[float], list[float]]:
+        """Mean confidence and accuracy in groups of equal size."""
+        order = np.argsort(self.confidence)[len(self.failures) :]
+        groups = np.array_split(order, min(_GROUPS, len(order)))
+        confidence, accuracy = (
+            [float(values[group].mean()) for group in groups]
+            for values in (self.confidence, self.correct["accuracy"])
+        )
+        return confidence, accuracy
+
+
+def _share(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def _interval(pairs: Sequence[tuple[Sample, float]], seed: int) -> list[float]:
+    """95% of the means when whole people are resampled."""
+    owners, owner = np.unique([sample.owner for sample, _ in pairs], return_inverse=True)
+    if len(owners) < 2:
+        return []
+    counts = resampled_counts(len(owners), seed)
+    sums = np.bincount(owner, [float(value) for _, value in pairs]) @ counts
+    return np.percentile(sums / (np.bincount(owner) @ counts), [2.5, 97.5]).tolist()

@@ -1,0 +1,1 @@
+"""Fingerprint pattern classes."""

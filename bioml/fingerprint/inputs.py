@@ -1,0 +1,155 @@
+"""From a print of any size to what a network sees: a square of pixels, or an orientation field."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from PIL import Image, ImageDraw
+
+from bioml import ops
+from bioml.cpu import tuned_jit
+from bioml.data.acquisition import stretched
+from bioml.data.images import resize, to_picture
+from bioml.errors import AcquisitionError
+from bioml.fingerprint.config import Augment, FingerprintConfig, Scan
+
+FIELD = 64, 64, 5
+_SIDE = 384
+_SMALLEST = 96
+_RIDGED = 0.06  # the least share of a frame with coherent ridges
+
+_orientations = tuned_jit(ops.ridge_orientations)
+
+
+def prepare(config: FingerprintConfig, image: Float[np.ndarray, "h w"]) -> np.ndarray:
+    """A float16 field of shape `FIELD`, or eight-bit pixels of shape (side, side, 1)."""
+    framed = _frame(image)
+    field = np.asarray(_orientations(_square(framed, _SIDE)))
+    if np.mean((np.hypot(field[..., 2], field[..., 3]) > 0.35) & (field[..., 4] > 0.4)) < _RIDGED:
+        raise AcquisitionError("no fingerprint: too little of the image shows ridges")
+    if config.network.kind == "field":
+        return field.astype(np.float16)
+    pixels = _square(framed, config.scan.side)
+    return to_picture(0.5 + (pixels - pixels.mean()) / (5 * pixels.std()))[..., None]
+
+
+def draw_overlay(image: Float[np.ndarray, "h w"], caption: str = "") -> np.ndarray:
+    """The framed print with its ridges' orientations."""
+    pixels = _square(_frame(image), _SIDE)
+    picture = Image.fromarray(stretched(pixels)).convert("RGB")
+    pen, field = ImageDraw.Draw(picture), np.asarray(_orientations(pixels))[1::3, 1::3]
+    for (y, x), doubled in np.ndenumerate(field[..., 2] + 1j * field[..., 3]):
+        middle, half = 18 * complex(x + 0.5, y + 0.5), 7j * np.sqrt(doubled)
+        if abs(doubled) > 0.15:
+            pen.line([(p.real, p.imag) for p in (middle - half, middle + half)], (255, 60, 30), 2)
+    pen.text((8, _SIDE - 32), caption, "yellow", font_size=22, stroke_width=3, stroke_fill="black")
+    return np.asarray(picture)
+
+
+def mirror(inputs: np.ndarray) -> np.ndarray:
+    """Left for right. That also negates the sines of a field's angles."""
+    signs = np.array([1, -1, 1, -1, 1] if inputs.shape[-1] > 1 else [1], inputs.dtype)
+    return inputs[..., ::-1, :] * signs
+
+
+def fixed_crops(settings: Scan, pixels: np.ndarray) -> list[np.ndarray]:
+    """The centre; with `five_crops`, also the corners."""
+    spare = settings.side - settings.crop
+    corners = [
+        (spare // 2,) * 2,
+        *[(y, x) for y in (0, spare) for x in (0, spare)] * settings.five_crops,
+    ]
+    return [pixels[y : y + settings.crop, x : x + settings.crop] for y, x in corners]
+
+
+def random_crop(
+    scan: Scan, settings: Augment, pixels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    spare = (scan.side - scan.crop) / 2
+    shift = complex(*rng.uniform(-spare, spare, 2))
+    if scan.five_crops:
+        shift = spare * rng.choice([0, 1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])
+    zoom, turn = rng.uniform(-1, 1, 2) * [settings.zoom, np.radians(settings.rotation)]
+    step = np.exp(zoom + 1j * turn)
+    start = shift + (1 + 1j) / 2 * (scan.side - step * scan.crop)
+    matrix = step.real, -step.imag, start.real, step.imag, step.real, start.imag
+    crop = Image.fromarray(pixels[..., 0]).transform(
+        (scan.crop,) * 2, Image.Transform.AFFINE, matrix, fillcolor=190
+    )
+    return np.asarray(crop)[..., None]
+
+
+def as_floats(inputs: Array) -> Array:
+    return inputs / 51.0 - 2.5 if inputs.dtype == jnp.uint8 else inputs.astype(jnp.float32)
+
+
+def jitter(settings: Augment, key: Array, pixels: Array) -> Array:
+    """Brightness and contrast."""
+    brightness, contrast = jax.random.uniform(key, (2,), minval=-1) * settings.jitter
+    return as_floats(pixels) * (1 + contrast) + 2.5 * brightness
+
+
+def warp_field(settings: Augment, key: Array, field: Array) -> Array:
+    """Turn, zoom, stretch, shift and bend a field, and its angles with it; `jitter` fades it."""
+    pose, bends, fading = jax.random.split(key, 3)
+    turn, zoom, stretch, shear, dx, dy = jax.random.uniform(pose, (6,), minval=-1)
+    side = len(field)
+    y, x = jnp.indices((side, side)) - (side - 1) / 2
+    places = (x + 1j * y) * jnp.exp(
+        settings.zoom * zoom + 1j * np.radians(settings.rotation) * turn
+    )
+    places += 0.4 * settings.zoom * (stretch + 1j * shear) * (x - 1j * y) + 0.1 * side * (
+        dx + 1j * dy
+    )
+    bent = jax.image.resize(jax.random.normal(bends, (2, 4, 4)), (2, side, side), "cubic")
+    rows, columns = (
+        part + (side - 1) / 2 + 0.7 * b
+        for part, b in zip((places.imag, places.real), bent, strict=True)
+    )
+    # Rows of whole cells are quicker to gather than each channel apart.
+    padded, values = jnp.pad(as_floats(field), ((1, 1), (1, 1), (0, 0))), jnp.zeros(field.shape)
+    for down, right in np.ndindex(2, 2):
+        row, column = jnp.floor(rows) + down, jnp.floor(columns) + right
+        weight = (1 - abs(rows - row)) * (1 - abs(columns - column))
+        values += (
+            weight[..., None]
+            * padded[tuple(jnp.clip(n + 1, 0, side + 1).astype(int) for n in (row, column))]
+        )
+    # A gradient g of the source is J^T g here: a g + conj(b g) for the map's two derivatives.
+    along_y, along_x = jnp.gradient(columns + 1j * rows)
+    a, b = (along_x - 1j * along_y).conj()[..., None] / 2, (along_x + 1j * along_y)[..., None] / 2
+    doubled = values[..., 0:4:2] + 1j * values[..., 1:4:2]
+    turned = a * a * doubled + 2 * a * b * abs(doubled) + b * b * doubled.conj()
+    turned *= abs(doubled) / (abs(turned) + 1e-9)
+    values = jnp.dstack(
+        [jnp.stack([turned.real, turned.imag], -1).reshape(side, side, 4), values[..., 4:]]
+    )
+    faded = jax.image.resize(jax.random.normal(fading, (6, 6)), (side, side), "linear")
+    return values * jnp.clip(1 + 2 * settings.jitter * faded, 0, 1.1)[..., None]
+
+
+def _frame(image: np.ndarray) -> np.ndarray:
+    """The image without its blank margins."""
+    if min(image.shape) < _SMALLEST:
+        raise AcquisitionError(f"smaller than {_SMALLEST} pixels a side: too small to show ridges")
+    small = resize(image, *np.ceil(np.array(image.shape) * min(1, 768 / max(image.shape))))
+    bounds = []
+    for axis in (1, 0):
+        activity = np.abs(np.diff(small, axis=axis)).mean(axis=axis)
+        busy = np.flatnonzero(activity > max(0.12 * np.percentile(activity, 90), 1e-4))
+        if len(busy) < _SMALLEST // 4:
+            raise AcquisitionError("no fingerprint: the image is blank")
+        bounds.append(
+            slice(*(np.array([busy[0], busy[-1] + 1]) * image.shape[1 - axis] // len(activity)))
+        )
+    return image[tuple(bounds)]
+
+
+def _square(image: np.ndarray, side: int) -> np.ndarray:
+    """Resized to fit, and filled out with its own paper."""
+    shape = np.maximum(np.round(np.array(image.shape) * side / max(image.shape)).astype(int), 1)
+    margins = [(spare // 2, spare - spare // 2) for spare in side - shape]
+    fitted = resize(image, *shape)
+    paper = np.percentile(fitted[::4, ::4], 85)
+    return np.pad(fitted, margins, "linear_ramp", end_values=paper)

@@ -1,0 +1,55 @@
+"""Layers that several networks share."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class BatchNorm(nn.Module):
+    """Flax's, as one multiply-add: its gradient then keeps no centred copy of the input."""
+
+    @nn.compact
+    def __call__(self, x: Array, *, training: bool) -> Array:
+        shape, axes, wide = x.shape[-1:], tuple(range(x.ndim - 1)), x.astype(jnp.float32)
+        seen_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        seen_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, variance = seen_mean.value, seen_variance.value
+        if training:
+            mean = wide.mean(axes)
+            variance = jnp.maximum(jnp.mean(wide * wide, axes) - mean**2, 0)
+            seen_mean.value += 0.1 * (mean - seen_mean.value)
+            seen_variance.value += 0.1 * (variance - seen_variance.value)
+        scale = self.param("scale", nn.initializers.ones, shape) * jax.lax.rsqrt(variance + 1e-5)
+        shift = self.param("bias", nn.initializers.zeros, shape) - mean * scale
+        return (wide * jnp.expand_dims(scale, axes) + jnp.expand_dims(shift, axes)).astype(x.dtype)
+
+
+class ConvNorm(nn.Module):
+    """A convolution and batch norm, on images of shape (batch, rows, columns, channels)."""
+
+    features: int
+    kernel: int = 3
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array, *, training: bool) -> Array:
+        size, stride = self.kernel, self.stride
+        if x.shape[-1] == 1 and stride > 1 and not (size % stride or x.shape[1] % stride):
+            # XLA is slow on one channel. With blocks of pixels as channels it is the same sum.
+            x, size, stride = blocks_to_channels(x, stride), size // stride, 1
+        convolve = nn.Conv(
+            self.features,
+            (size, size),
+            stride,
+            use_bias=False,
+            kernel_init=nn.initializers.he_normal(),
+            name="conv",
+        )
+        return BatchNorm(name="norm")(convolve(x), training=training)
+
+
+def blocks_to_channels(images: Array, side: int) -> Array:
+    count, height, width, _ = images.shape
+    blocks = images.reshape(count, height // side, side, width // side, -1)
+    return blocks.swapaxes(2, 3).reshape(count, height // side, width // side, -1)
