@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import denoise, gabor, lasso, level_set, lle, oct_volume, palm_match, unet, veins
+from benchmarks import capsules, denoise, gabor, lasso, level_set, lle, oct_volume, palm_match, unet, veins
 from benchmarks.harness import compare
 from bioml.files import write_json
 
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "unet-step": unet.STEP,
     "bm3d": denoise.BENCHMARK,
     "oct-volume": oct_volume.BENCHMARK,
+    "capsules-step": capsules.BENCHMARK,
     "lasso": lasso.BENCHMARK,
     "chan-vese": level_set.PLAIN,
     "bias-field": level_set.BIASED,

@@ -8,7 +8,7 @@ from bioml.config import RunConfig, Settings
 from bioml.fingerprint.patterns import CLASSES
 from bioml.training.settings import Training
 
-Side = Annotated[int, Field(ge=64, le=1024, multiple_of=4)]
+Side = Annotated[int, Field(ge=64, le=1024, multiple_of=8)]
 Width = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
 
 
@@ -30,7 +30,7 @@ class Network(Settings):
     """`attention` and `squash` are for `capsules`; `routing` for those and `matrix`."""
 
     kind: Literal["capsules", "matrix", "residual", "field"] = "capsules"
-    widths: tuple[Width, ...] = Field(default=(32, 32, 48, 64, 64), min_length=4, max_length=5)
+    widths: tuple[Width, ...] = Field(default=(32, 48, 64, 64, 64), min_length=4, max_length=5)
     attention: int = Field(default=64, ge=0, le=1024)
     squash: Literal["global", "usual"] = "global"
     routing: int = Field(default=2, ge=1, le=10)
@@ -87,9 +87,11 @@ class FingerprintConfig(RunConfig):
     init_from: str | None = None
 
     @model_validator(mode="after")
-    def _batch_holds_triplets(self) -> "FingerprintConfig":
+    def _sections_agree(self) -> "FingerprintConfig":
         if self.uses_triplets and self.training.batch % 3:
             raise ValueError("training.batch must be a multiple of 3, or loss.triplet 0")
+        if self.network.kind in ("capsules", "matrix") and len(self.network.widths) != 5:
+            raise ValueError("network.widths must list five layers")
         return self
 
     @property

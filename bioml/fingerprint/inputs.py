@@ -13,9 +13,10 @@ from bioml.data.acquisition import stretched
 from bioml.data.images import resize, to_picture
 from bioml.errors import AcquisitionError
 from bioml.fingerprint.config import Augment, FingerprintConfig, Scan
+from bioml.ops.fusion import materialize
 
 FIELD = 64, 64, 5
-_SIDE = 384
+_SIDE = 448
 _SMALLEST = 96
 _RIDGED = 0.06  # the least share of a frame with coherent ridges
 
@@ -40,7 +41,7 @@ def draw_overlay(image: Float[np.ndarray, "h w"], caption: str = "") -> np.ndarr
     picture = Image.fromarray(stretched(pixels)).convert("RGB")
     pen, field = ImageDraw.Draw(picture), np.asarray(_orientations(pixels))[1::3, 1::3]
     for (y, x), doubled in np.ndenumerate(field[..., 2] + 1j * field[..., 3]):
-        middle, half = 18 * complex(x + 0.5, y + 0.5), 7j * np.sqrt(doubled)
+        middle, half = 21 * complex(x + 0.5, y + 0.5), 8j * np.sqrt(doubled)
         if abs(doubled) > 0.15:
             pen.line([(p.real, p.imag) for p in (middle - half, middle + half)], (255, 60, 30), 2)
     pen.text((8, _SIDE - 32), caption, "yellow", font_size=22, stroke_width=3, stroke_fill="black")
@@ -107,26 +108,25 @@ def warp_field(settings: Augment, key: Array, field: Array) -> Array:
         part + (side - 1) / 2 + 0.7 * b
         for part, b in zip((places.imag, places.real), bent, strict=True)
     )
-    # Rows of whole cells are quicker to gather than each channel apart.
-    padded, values = jnp.pad(as_floats(field), ((1, 1), (1, 1), (0, 0))), jnp.zeros(field.shape)
-    for down, right in np.ndindex(2, 2):
-        row, column = jnp.floor(rows) + down, jnp.floor(columns) + right
-        weight = (1 - abs(rows - row)) * (1 - abs(columns - column))
-        values += (
-            weight[..., None]
-            * padded[tuple(jnp.clip(n + 1, 0, side + 1).astype(int) for n in (row, column))]
-        )
-    # A gradient g of the source is J^T g here: a g + conj(b g) for the map's two derivatives.
-    along_y, along_x = jnp.gradient(columns + 1j * rows)
-    a, b = (along_x - 1j * along_y).conj()[..., None] / 2, (along_x + 1j * along_y)[..., None] / 2
-    doubled = values[..., 0:4:2] + 1j * values[..., 1:4:2]
-    turned = a * a * doubled + 2 * a * b * abs(doubled) + b * b * doubled.conj()
-    turned *= abs(doubled) / (abs(turned) + 1e-9)
-    values = jnp.dstack(
-        [jnp.stack([turned.real, turned.imag], -1).reshape(side, side, 4), values[..., 4:]]
-    )
+    row, column = (jnp.round(n).astype(int) for n in (rows, columns))
+    inside = (jnp.minimum(row, column) >= 0) & (jnp.maximum(row, column) < side)
+    cells = materialize(jnp.where(inside, row * side + column, 0))
+    planes = as_floats(field).reshape(side * side, -1).T
+    values = materialize(materialize(planes)[:, cells] * inside[None])
+    # The source's structure tensor T is J^T T J here.
+    (xy, xx), (yy, yx) = (jnp.gradient(part) for part in materialize((columns, rows)))
     faded = jax.image.resize(jax.random.normal(fading, (6, 6)), (side, side), "linear")
-    return values * jnp.clip(1 + 2 * settings.jitter * faded, 0, 1.1)[..., None]
+    warped = []
+    for cos, sin in (values[0:2], values[2:4]):
+        size = jnp.hypot(cos, sin)
+        along, mixed, down = (
+            (size + cos) * a * b + sin * (a * d + b * c) + (size - cos) * c * d
+            for a, b, c, d in ((xx, xx, yx, yx), (xx, xy, yx, yy), (xy, xy, yy, yy))
+        )
+        scale = size / (along + down + 1e-9)
+        warped += [(along - down) * scale, 2 * mixed * scale]
+    strength = jnp.clip(1 + 2 * settings.jitter * faded, 0, 1.1)
+    return jnp.moveaxis(materialize(jnp.stack([*warped, values[4]]) * strength[None]), 0, -1)
 
 
 def _frame(image: np.ndarray) -> np.ndarray:

@@ -58,16 +58,16 @@ def draw_pattern(label: str, rng: np.random.Generator) -> Pattern:
     deltas: list[complex] = []
     base, rise, peak, twist = uniform(0.2, 0.4), uniform(0.5, 1.3), uniform(0.12, 0.3), 0.0
     if label == "A":
-        rise, peak = uniform(0.6, 2.0), uniform(0.07, 0.25)
-    elif label == "T" and rng.random() < 0.2:  # an upthrust without a recurve
-        base, rise, peak = uniform(0.1, 0.25), uniform(1.3, 2.4), uniform(0.015, 0.04)
+        rise, peak = uniform(0.5, 1.8), uniform(0.09, 0.28)
+    elif label == "T" and rng.random() < 0.25:  # an upthrust without a recurve
+        base, rise, peak = uniform(0.1, 0.25), uniform(1.3, 2.4), uniform(0.02, 0.06)
     elif label == "T":
-        cores, deltas = [0j], [complex(uniform(-0.01, 0.03), uniform(0.015, 0.15))]
+        cores, deltas = [0j], [complex(uniform(-0.005, 0.02), 0.008 + 0.11 * uniform() ** 1.5)]
         rise, peak, twist = uniform(0.9, 1.9), uniform(0.06, 0.2), rng.normal(0, 0.12)
     elif label in ("L", "R"):
-        size = uniform() ** 1.2
-        aside = 0.03 + size * uniform(0.1, 0.33)
-        cores, deltas = [0j], [complex(aside, uniform(0.07, 0.17) + size * uniform(0.08, 0.3))]
+        size = uniform() ** 1.5
+        aside = 0.02 + size * uniform(0.1, 0.33)
+        cores, deltas = [0j], [complex(aside, uniform(0.04, 0.15) + size * uniform(0.1, 0.32))]
         rise, twist = uniform(0.6, 1.8 - size), rng.normal(0, 0.2)
     else:
         half = (0.005 + 0.11 * uniform() ** 2) * np.exp(1j * rng.normal(np.pi / 2, 0.6))

@@ -27,21 +27,22 @@ class Print(Drawn):
         pattern = draw_pattern(self.label, np.random.default_rng(self.finger))
         rng = np.random.default_rng([*self.finger, 1 + self.impression])
         y, x = np.indices((_COARSE, _COARSE)) / _COARSE - 0.5
-        pose = rng.uniform(0.85, 1.15) * np.exp(1j * rng.normal(0, 0.13))
+        size = rng.uniform(0.75, 1.15)
+        pose = 1 / size * np.exp(1j * rng.normal(0, 0.13))
         places = (x + 1j * y - complex(rng.normal(0, 0.06), rng.normal(0, 0.09))) * pose
-        for grain, size in ((3, 0.022), (7, 0.005)):
-            places += size * (_noise(rng, grain, _COARSE) + 1j * _noise(rng, grain, _COARSE))
-        ridges = grow_ridges(pattern.angles(places).repeat(2, 0).repeat(2, 1), rng)
-        return to_picture(_ink(ridges, rng))
+        for grain, depth in ((3, 0.022), (7, 0.005)):
+            places += depth * (_noise(rng, grain, _COARSE) + 1j * _noise(rng, grain, _COARSE))
+        ridges = grow_ridges(pattern.angles(places).repeat(2, 0).repeat(2, 1), size * rng.uniform(5.5, 7.3), rng)
+        return to_picture(_ink(ridges, size, rng))
 
 
 def grow_ridges(
-    angles: Float[np.ndarray, "s s"], rng: np.random.Generator
+    angles: Float[np.ndarray, "s s"], period: float, rng: np.random.Generator
 ) -> Float[np.ndarray, "s s"]:
     """Filter noise again and again with a band-pass steered to each pixel's orientation."""
     side = len(angles)
     radius, waves = _spectrum(side)
-    band = np.exp(-0.5 * ((radius * rng.uniform(5.3, 7.8) - 1) / 0.2) ** 2)
+    band = np.exp(-0.5 * ((radius * period - 1) / 0.2) ** 2)
     filters = (band * waves).astype(np.float32)
     steering = (
         _harmonics(np.float32(angles + np.pi / 2))
@@ -66,17 +67,17 @@ def _harmonics(angles: np.ndarray) -> np.ndarray:
     return np.stack([np.ones_like(angles), *terms])
 
 
-def _ink(ridges: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    y, x = np.indices(ridges.shape, np.float32) / SIDE - 0.5
-    wear = rng.uniform(0.2, 1)
-    pressure = rng.normal(0, 0.25) + wear * (0.55 * _noise(rng, 4) + 0.25 * _noise(rng, 14))
+def _ink(ridges: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
+    y, x = np.indices(ridges.shape, np.float32) / SIDE / size - 0.5 / size
+    wear = rng.uniform(0.2, 1.25)
+    pressure = rng.normal(0.1, 0.35) + wear * (0.55 * _noise(rng, 4) + 0.25 * _noise(rng, 14))
     grain = wear * (0.5 * _noise(rng, 160) + 0.35 * _noise(rng, 70))
-    across = (x - rng.normal(0, 0.04)) / (rng.uniform(0.33, 0.6) + 0.12 * y)
+    across = (x - rng.normal(0, 0.04)) / (rng.uniform(0.36, 0.62) + 0.12 * y)
     along = (y - rng.normal(0.05, 0.04)) / rng.uniform(0.42, 0.65)
     outside = np.abs(across) ** 3 + np.abs(along) ** 3 + 0.12 * _noise(rng, 6) - 1
     smudged = np.clip(wear * _noise(rng, 5) - 0.5, 0, 0.9)
     depth = ridges * (1 - smudged) + pressure + smudged + grain - 12 * np.maximum(outside + 0.1, 0)
-    ink = np.clip(0.5 + 0.55 * depth, 0, 1) * (1 - _creases(rng))
+    ink = (0.5 + 0.5 * np.tanh(1.2 * depth)) * (1 - _creases(rng))
     ink = np.maximum(
         ink * np.clip(rng.uniform(0.5, 0.9) + 0.2 * pressure, 0.15, 1), _pen_marks(rng)
     )

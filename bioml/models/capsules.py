@@ -47,7 +47,7 @@ class CapsFingerNet(nn.Module):
     """
 
     classes: int = 5
-    widths: tuple[int, ...] = (32, 32, 48, 64, 64)
+    widths: tuple[int, ...] = (32, 48, 64, 64, 64)
     attention: int = 64
     squashing: Callable[[Array], Array] = ops.global_squash
     iterations: int = 2
@@ -83,7 +83,7 @@ class MatrixCapsules(nn.Module):
     """Hinton's 4 x 4 poses with EM routing, from the same stem straight to the classes."""
 
     classes: int = 5
-    widths: tuple[int, ...] = (32, 32, 48, 64, 64)
+    widths: tuple[int, ...] = (32, 48, 64, 64, 64)
     iterations: int = 1
     kinds: int = 8
 

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from bioml.models.layers import ConvNorm, blocks_to_channels
+from bioml.models.layers import BatchNorm, ConvNorm, blocks_to_channels
 
 
 class Verdict(NamedTuple):
@@ -18,16 +18,20 @@ class Verdict(NamedTuple):
 
 
 class RidgeStem(nn.Module):
-    """Five convolutions with batch norm and no pooling: to 1/4 of the side, then halving it."""
+    """Up to five convolutions with batch norm, no pooling, and strides of 8, 2, 2, 1 and 2.
+
+    The first kernel is 8 x 8, about one ridge at 500 dpi; the others are 3 x 3.
+    """
 
     widths: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, x: Array, *, training: bool) -> list[Array]:
-        maps = []
-        for n, width in enumerate(self.widths):
-            layer = ConvNorm(width, 3 if n else 8, 2 if n else 4, name=f"layer{n + 1}")
-            maps.append(x := nn.relu(layer(x, training=training)))
+    def __call__(self, images: Array, *, training: bool) -> list[Array]:
+        # A kernel as large as its stride is one product, which is far quicker.
+        x = nn.Dense(self.widths[0], use_bias=False, name="layer1")(blocks_to_channels(images, 8))
+        maps = [nn.relu(BatchNorm(name="norm1")(x, training=training))]
+        for n, (width, stride) in enumerate(zip(self.widths[1:], (2, 2, 1, 2), strict=False), 2):
+            maps.append(nn.relu(ConvNorm(width, stride, name=f"layer{n}")(maps[-1], training=training)))
         return maps
 
 

@@ -26,26 +26,15 @@ class BatchNorm(nn.Module):
 
 
 class ConvNorm(nn.Module):
-    """A convolution and batch norm, on images of shape (batch, rows, columns, channels)."""
+    """A 3 x 3 convolution and batch norm, on images of shape (batch, rows, columns, channels)."""
 
     features: int
-    kernel: int = 3
     stride: int = 1
 
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
-        size, stride = self.kernel, self.stride
-        if x.shape[-1] == 1 and stride > 1 and not (size % stride or x.shape[1] % stride):
-            # XLA is slow on one channel. With blocks of pixels as channels it is the same sum.
-            x, size, stride = blocks_to_channels(x, stride), size // stride, 1
-        convolve = nn.Conv(
-            self.features,
-            (size, size),
-            stride,
-            use_bias=False,
-            kernel_init=nn.initializers.he_normal(),
-            name="conv",
-        )
+        he = nn.initializers.he_normal()
+        convolve = nn.Conv(self.features, (3, 3), self.stride, use_bias=False, kernel_init=he, name="conv")
         return BatchNorm(name="norm")(convolve(x), training=training)
 
 

@@ -10,7 +10,7 @@ from bioml.ops.fusion import materialize
 
 
 def ridge_orientations(
-    image: Float[ArrayLike, "h w"], *, cell: int = 6, sigmas: tuple[float, ...] = (4.0, 10.0)
+    image: Float[ArrayLike, "h w"], *, cell: int = 7, sigmas: tuple[float, ...] = (4.5, 11.0)
 ) -> Float[Array, "y x channels"]:
     """For each cell and each of `sigmas`, c cos 2t and c sin 2t; and last, the ridges' contrast.
 
@@ -18,11 +18,11 @@ def ridge_orientations(
     structure tensor under a Gaussian window. Contrast is evened out first, so that ink and pen
     marks do not outweigh faint ridges. All values lie within [-1, 1].
     """
-    band = materialize(difference_of_gaussians(image, inner=0.7, outer=3.0))
+    band = materialize(difference_of_gaussians(image, inner=0.7, outer=2.5))
     down, right = jnp.gradient(band)
     squares = materialize(jnp.stack([right**2 - down**2, 2 * right * down, right**2 + down**2]))
     energy = gaussian_blur(squares[2], sigma=3.0)
-    squares /= (energy + 0.05 * energy.mean() + 1e-12)[None]
+    squares /= (energy + 0.01 * energy.mean() + 1e-12)[None]
 
     def pooled(planes: Array, sigma: float) -> Array:
         y, x = (_windows(size, cell, sigma) for size in band.shape)

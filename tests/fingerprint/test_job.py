@@ -1,0 +1,91 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bioml import commands, runs
+from bioml.errors import InputError
+from bioml.fingerprint.synthetic import Print
+from bioml.modalities import load_config
+from bioml.predict import predict
+
+BUILTIN = "builtin:fingerprint"
+SMALL = {
+    "scan": {"side": 96, "crop": 80, "five_crops": True},
+    "network.widths": [8] * 5,
+    "training": {"steps": 3, "batch": 6},
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Twenty fingers, numbered so that folds of two hold every class."""
+    folder = tmp_path_factory.mktemp("prints")
+    rows = ["path,subject,label"]
+    for n, label in enumerate("ATLRW" * 4):
+        Image.fromarray(Print(label=label, finger=(77, n)).render()).save(folder / f"{n}.png")
+        rows.append(f"{n}.png,{n},{label}")
+    (folder / "all.csv").write_text("\n".join(rows))
+    return {"data": str(folder / "all.csv")}
+
+
+def read(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_the_shipped_model_is_small_and_classifies_unseen_prints(data, tmp_path):
+    assert sum(path.stat().st_size for path in runs.locate(BUILTIN).iterdir()) < 3_000_000
+    metrics = commands.evaluate(BUILTIN, data, tmp_path)
+    assert metrics["counts"]["images"] == 20
+    assert metrics["accuracy"] >= 0.8
+
+
+def test_a_mirror_swaps_loops_and_size_and_margins_change_nothing(tmp_path):
+    image = Image.fromarray(Print(label="L", finger=(5,)).render())
+    image.save(tmp_path / "plain.png")
+    image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "mirrored.bmp")
+    image.resize((200, 200)).save(tmp_path / "small.tif")
+    image.resize((1000, 1000)).save(tmp_path / "large.jpg")
+    Image.fromarray(np.pad(image, ((30, 400), (250, 9)), constant_values=255)).save(tmp_path / "margins.png")
+    (tmp_path / "empty.png").touch()
+    out = tmp_path / "out"
+    predict(BUILTIN, [tmp_path / "plain.png"], out)
+    assert [path.name for path in predict(BUILTIN, [tmp_path], out)] == ["empty.png"]
+    rows = {row["path"].rpartition("/")[2]: row for row in read(out / "predictions.csv")}
+    assert {name: row["predicted"] for name, row in rows.items()} == dict.fromkeys(
+        ["plain.png", "small.tif", "large.jpg", "margins.png"], "L"
+    ) | {"mirrored.bmp": "R"}
+    assert float(rows["plain.png"]["L"]) == pytest.approx(float(rows["mirrored.bmp"]["R"]), abs=0.02)
+    assert (out / "plain/overlay.png").exists()
+    (out / "inputs.csv").unlink()
+    with pytest.raises(InputError, match="would overwrite"):
+        predict(BUILTIN, [tmp_path / "plain.png"], out)
+
+
+def test_best_fine_tunes_to_four_classes(data, tmp_path):
+    keys = {"classes": 4, "training.steps": 2, "training.batch": 16, "network.members": 2}
+    commands.train(load_config("fingerprint/best", data | keys), tmp_path)
+    metrics = commands.evaluate(tmp_path)
+    assert list(metrics["classes"]) == ["A", "L", "R", "W"]
+    assert metrics["counts"]["images"] == 4
+    assert metrics["accuracy"] >= 0.75
+
+
+def test_folds_test_each_print_once_and_noise_is_reported(data, tmp_path):
+    keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 4}
+    commands.train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)
+    metrics = commands.evaluate(tmp_path)
+    assert sorted(row["path"] for row in read(tmp_path / "eval/predictions.csv")) == sorted(f"{n}.png" for n in range(20))
+    assert metrics["counts"]["fic"] == metrics["counts"]["tii"] == 4
+    assert metrics["fic"] + metrics["tii"] <= 1
+    assert 0 < metrics["attention_share"] < 1
+    assert "afresh for 1 of 2" in metrics["remarks"][-1]
+    with pytest.raises(InputError, match="cannot be trained again"):
+        commands.evaluate(tmp_path / "model", data | {"protocol.folds": 2}, tmp_path / "other")
+
+
+def test_init_from_needs_the_same_network(data, tmp_path):
+    config = load_config("fingerprint/paper", data | SMALL | {"init_from": BUILTIN})
+    with pytest.raises(InputError, match="another network"):
+        commands.train(config, tmp_path)
