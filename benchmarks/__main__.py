@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import capsules, denoise, gabor, lasso, level_set, lle, oct_volume, palm_match, unet, veins
+from benchmarks import (
+    capsules,
+    denoise,
+    gabor,
+    lasso,
+    level_set,
+    lle,
+    oct_volume,
+    palm_match,
+    unet,
+    veins,
+)
 from benchmarks.harness import compare
 from bioml.files import write_json
 

@@ -27,7 +27,9 @@ def inputs() -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     return jax.device_get(flatten_dict(variables, sep=".")), images, labels
 
 
-def ours(weights: dict[str, np.ndarray], images: np.ndarray, labels: np.ndarray) -> Callable[[], Any]:
+def ours(
+    weights: dict[str, np.ndarray], images: np.ndarray, labels: np.ndarray
+) -> Callable[[], Any]:
     import jax
     import optax
     from flax.traverse_util import unflatten_dict
@@ -43,13 +45,19 @@ def ours(weights: dict[str, np.ndarray], images: np.ndarray, labels: np.ndarray)
     @tuned_jit
     def step(variables: Any, moments: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
-            figures, changed = forward(FingerprintConfig(), variables | {"params": params}, batch, True)
+            figures, changed = forward(
+                FingerprintConfig(), variables | {"params": params}, batch, True
+            )
             return figures["loss"], changed
 
         (value, changed), gradient = jax.value_and_grad(loss, has_aux=True)(variables["params"])
         updates, moments = optimizer.update(gradient, moments, variables["params"])
         params = optax.apply_updates(variables["params"], updates)
-        return changed | {"params": params}, moments, (value, gradient["member0"]["stem"]["layer1"]["kernel"])
+        return (
+            changed | {"params": params},
+            moments,
+            (value, gradient["member0"]["stem"]["layer1"]),
+        )
 
     def work() -> Any:
         *state[:], result = jax.block_until_ready(step(*state, batch))
@@ -59,14 +67,19 @@ def ours(weights: dict[str, np.ndarray], images: np.ndarray, labels: np.ndarray)
 
 
 def pytorch(
-    weights: dict[str, np.ndarray], images: np.ndarray, labels: np.ndarray, *, compiled: bool = False, device: str = "cpu"
+    weights: dict[str, np.ndarray],
+    images: np.ndarray,
+    labels: np.ndarray,
+    *,
+    compiled: bool = False,
+    device: str = "cpu",
 ) -> Callable[[], Any]:
     import torch
     from torch.nn import functional
 
     def tensor(name: str, array: np.ndarray) -> Any:
         value = torch.tensor(array, device=device)
-        if name.endswith("kernel"):
+        if name.endswith(("kernel", "layer1")):
             value = value.reshape(8, 8, 1, -1) if value.ndim == 2 else value
             value = value.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
         return value.requires_grad_(name.startswith("params"))
@@ -79,27 +92,45 @@ def pytorch(
     def squash(capsules: Any) -> Any:
         lengths = (capsules.square().sum(-1, keepdim=True) + 1e-12).sqrt()
         variance, mean = torch.var_mean(lengths, dim=1, correction=0, keepdim=True)
-        return capsules * (torch.sigmoid(3 * (lengths - mean) * (variance + 1e-6).rsqrt()) / (lengths + 1e-4))
+        return capsules * (
+            torch.sigmoid(3 * (lengths - mean) * (variance + 1e-6).rsqrt()) / (lengths + 1e-4)
+        )
 
     def loss() -> Any:
         x, maps = pixels / 51.0 - 2.5, []
         for n, stride in enumerate((8, 2, 2, 1, 2), 1):
-            kernel, norm = (f"stem.layer{n}.conv.kernel", f"stem.layer{n}.norm") if n > 1 else ("stem.layer1.kernel", "stem.norm1")
+            kernel, norm = (
+                (f"stem.layer{n}.conv.kernel", f"stem.layer{n}.norm")
+                if n > 1
+                else ("stem.layer1", "stem.norm1")
+            )
             x = functional.conv2d(x, w[kernel], stride=stride, padding=int(n > 1))
-            x = functional.batch_norm(x, *(w[f"{norm}.{p}"] for p in ("mean", "var", "scale", "bias")), True).relu_()
+            x = functional.batch_norm(
+                x, *(w[f"{norm}.{p}"] for p in ("mean", "var", "scale", "bias")), True
+            ).relu_()
             maps.append(x.permute(0, 2, 3, 1))
         layers = [maps[4].reshape(len(x), -1, 8)]
-        layers += [w[f"attention{n}.refining"] @ maps[n - 1][:, 3:10, 3:10].reshape(len(x), -1, 8) for n in (3, 4)]
+        layers += [
+            w[f"attention{n}.refining"] @ maps[n - 1][:, 3:10, 3:10].reshape(len(x), -1, 8)
+            for n in (3, 4)
+        ]
         lower = torch.cat([squash(layer) for layer in layers], dim=1)
         count = lower.shape[1]
-        votes = torch.einsum("bni,nio->bno", lower, w["transforms"] * 16 * count**-0.5).reshape(len(x), count, 5, 16)
+        votes = torch.einsum("bni,nio->bno", lower, w["transforms"] * 16 * count**-0.5).reshape(
+            len(x), count, 5, 16
+        )
         first = squash(votes.sum(1) / 5)
         couplings = (votes * first[:, None]).sum(3).softmax(2)
         capsules = squash((couplings[..., None] * votes).sum(1))
         own = 2 * capsules[torch.arange(len(x)), classes].reshape(-1, 3, 16)
         products = (own @ own.transpose(1, 2)).tanh()
-        hinges = (0.9 + torch.stack([-products[:, 0, 1], products[:, 0, 2], products[:, 1, 2]])).relu()
-        return functional.cross_entropy(w["scale"] * capsules.norm(dim=2), classes) + 0.1 * hinges.sum(0).mean()
+        hinges = (
+            0.9 + torch.stack([-products[:, 0, 1], products[:, 0, 2], products[:, 1, 2]])
+        ).relu()
+        return (
+            functional.cross_entropy(w["scale"] * capsules.norm(dim=2), classes)
+            + 0.02 * hinges.sum(0).mean()
+        )
 
     forward = torch.compile(loss) if compiled else loss
 
@@ -108,7 +139,7 @@ def pytorch(
         value = forward()
         value.backward()
         optimizer.step()
-        return value.detach().cpu(), w["stem.layer1.kernel"].grad.flatten(1).T
+        return value.detach().cpu(), w["stem.layer1"].grad.flatten(1).T
 
     return work
 

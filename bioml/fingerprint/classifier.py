@@ -14,7 +14,7 @@ from scipy import optimize, special
 from bioml import ops
 from bioml.cpu import tuned_jit
 from bioml.fingerprint.config import FingerprintConfig, Network
-from bioml.fingerprint.inputs import as_floats, fixed_crops, mirror
+from bioml.fingerprint.inputs import fixed_crops, mirror
 from bioml.job import State
 from bioml.models.capsules import CapsFingerNet, MatrixCapsules
 from bioml.models.classifiers import FieldNet, ResidualNet, Verdict
@@ -101,5 +101,5 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
 @partial(tuned_jit, static_argnums=0)
 def _apply(model: Ensemble, network: State, views: Array) -> Verdict:
-    inputs = jnp.stack([as_floats(views)] * model.settings.members, axis=1)
+    inputs = jnp.stack([views] * model.settings.members, axis=1)
     return jax.tree.map(jnp.asarray, model.apply(unflatten_dict(network, sep="."), inputs))

@@ -50,7 +50,7 @@ class Augment(Settings):
 class Loss(Settings):
     """`second_label` is the share of a print's target that goes to its second class."""
 
-    triplet: float = Field(default=0.1, ge=0)
+    triplet: float = Field(default=0.02, ge=0)
     smoothing: float = Field(default=0.0, ge=0, lt=1)
     second_label: float = Field(default=0.0, ge=0, le=0.5)
     label_noise: float = Field(default=0.0, ge=0, le=0.9)

@@ -15,8 +15,8 @@ from bioml.errors import AcquisitionError
 from bioml.fingerprint.config import Augment, FingerprintConfig, Scan
 from bioml.ops.fusion import materialize
 
-FIELD = 64, 64, 5
-_SIDE = 448
+FIELD = 96, 96, 6
+_SIDE = 480
 _SMALLEST = 96
 _RIDGED = 0.06  # the least share of a frame with coherent ridges
 
@@ -39,9 +39,9 @@ def draw_overlay(image: Float[np.ndarray, "h w"], caption: str = "") -> np.ndarr
     """The framed print with its ridges' orientations."""
     pixels = _square(_frame(image), _SIDE)
     picture = Image.fromarray(stretched(pixels)).convert("RGB")
-    pen, field = ImageDraw.Draw(picture), np.asarray(_orientations(pixels))[1::3, 1::3]
+    pen, field = ImageDraw.Draw(picture), np.asarray(_orientations(pixels))[2::4, 2::4]
     for (y, x), doubled in np.ndenumerate(field[..., 2] + 1j * field[..., 3]):
-        middle, half = 21 * complex(x + 0.5, y + 0.5), 8j * np.sqrt(doubled)
+        middle, half = 20 * complex(x + 0.5, y + 0.5), 8j * np.sqrt(doubled)
         if abs(doubled) > 0.15:
             pen.line([(p.real, p.imag) for p in (middle - half, middle + half)], (255, 60, 30), 2)
     pen.text((8, _SIDE - 32), caption, "yellow", font_size=22, stroke_width=3, stroke_fill="black")
@@ -50,7 +50,7 @@ def draw_overlay(image: Float[np.ndarray, "h w"], caption: str = "") -> np.ndarr
 
 def mirror(inputs: np.ndarray) -> np.ndarray:
     """Left for right. That also negates the sines of a field's angles."""
-    signs = np.array([1, -1, 1, -1, 1] if inputs.shape[-1] > 1 else [1], inputs.dtype)
+    signs = np.array([1, -1, 1, -1, 1, 1] if inputs.shape[-1] > 1 else [1], inputs.dtype)
     return inputs[..., ::-1, :] * signs
 
 
@@ -81,14 +81,12 @@ def random_crop(
     return np.asarray(crop)[..., None]
 
 
-def as_floats(inputs: Array) -> Array:
-    return inputs / 51.0 - 2.5 if inputs.dtype == jnp.uint8 else inputs.astype(jnp.float32)
-
-
 def jitter(settings: Augment, key: Array, pixels: Array) -> Array:
     """Brightness and contrast."""
     brightness, contrast = jax.random.uniform(key, (2,), minval=-1) * settings.jitter
-    return as_floats(pixels) * (1 + contrast) + 2.5 * brightness
+    return jnp.clip(pixels * (1 + contrast) + 128 * (brightness - contrast), 0, 255).astype(
+        jnp.uint8
+    )
 
 
 def warp_field(settings: Augment, key: Array, field: Array) -> Array:
@@ -105,13 +103,13 @@ def warp_field(settings: Augment, key: Array, field: Array) -> Array:
     )
     bent = jax.image.resize(jax.random.normal(bends, (2, 4, 4)), (2, side, side), "cubic")
     rows, columns = (
-        part + (side - 1) / 2 + 0.7 * b
+        part + (side - 1) / 2 + side / 90 * b
         for part, b in zip((places.imag, places.real), bent, strict=True)
     )
     row, column = (jnp.round(n).astype(int) for n in (rows, columns))
     inside = (jnp.minimum(row, column) >= 0) & (jnp.maximum(row, column) < side)
     cells = materialize(jnp.where(inside, row * side + column, 0))
-    planes = as_floats(field).reshape(side * side, -1).T
+    planes = field.astype(jnp.float32).reshape(side * side, -1).T
     values = materialize(materialize(planes)[:, cells] * inside[None])
     # The source's structure tensor T is J^T T J here.
     (xy, xx), (yy, yx) = (jnp.gradient(part) for part in materialize((columns, rows)))
@@ -126,7 +124,9 @@ def warp_field(settings: Augment, key: Array, field: Array) -> Array:
         scale = size / (along + down + 1e-9)
         warped += [(along - down) * scale, 2 * mixed * scale]
     strength = jnp.clip(1 + 2 * settings.jitter * faded, 0, 1.1)
-    return jnp.moveaxis(materialize(jnp.stack([*warped, values[4]]) * strength[None]), 0, -1)
+    return jnp.moveaxis(
+        materialize(jnp.stack([*warped, values[4], values[5]]) * strength[None]), 0, -1
+    )
 
 
 def _frame(image: np.ndarray) -> np.ndarray:

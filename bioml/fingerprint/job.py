@@ -247,9 +247,15 @@ def _leaks(split: Split, model: Fitted) -> Iterator[str]:
     seen = set(model.trained_on)
     fingers = {sample.owner for sample in split.training if sample.digest in seen}
     if copies := [sample.name for sample in split.probe if sample.digest in seen]:
-        yield f"{len(copies)} test prints, such as {copies[0]}, are copies of training files, so these figures are too good."
+        yield (
+            f"{len(copies)} test prints, such as {copies[0]}, are copies of training files, "
+            "so these figures are too good."
+        )
     elif any(sample.owner in fingers for sample in split.probe):
-        yield "Some fingers have prints in both training and test, so these figures are too good for new fingers."
+        yield (
+            "Some fingers have prints in both training and test, "
+            "so these figures are too good for new fingers."
+        )
 
 
 def predict(config: FingerprintConfig, model: Fitted, path: Path, folder: Path) -> dict[str, Any]:

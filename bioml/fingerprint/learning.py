@@ -16,7 +16,7 @@ from bioml.data.samples import Sample
 from bioml.errors import InputError
 from bioml.fingerprint.classifier import Ensemble, fit_temperature, judge, mirrored_order
 from bioml.fingerprint.config import FingerprintConfig
-from bioml.fingerprint.inputs import as_floats, fixed_crops, jitter, mirror, random_crop, warp_field
+from bioml.fingerprint.inputs import fixed_crops, jitter, mirror, random_crop, warp_field
 from bioml.job import State
 from bioml.models.capsules import draw_triplets, triplet_regularizer
 from bioml.training.loop import Figures, Task, Variables, fit
@@ -51,7 +51,7 @@ def train_classifier(
         [np.flatnonzero(~out) for out in left_out],
     )
     model, draw = Ensemble(config.network, config.classes), partial(_draw_batch, config, lessons)
-    example = as_floats(jnp.asarray(draw(np.random.default_rng(0))[0][:1]))
+    example = jnp.asarray(draw(np.random.default_rng(0))[0][:1])
     variables = _starting_point(config, model, example, start)
     vary = partial(warp_field if config.network.kind == "field" else jitter, config.augment)
     task = Task(
@@ -80,9 +80,7 @@ def forward(
     """Inputs and targets are (batch, members, ...). In training, every three make a triplet."""
     inputs, targets = batch
     model = Ensemble(config.network, config.classes)
-    verdict, changed = model.apply(
-        variables, as_floats(inputs), training=training, mutable=["batch_stats"]
-    )
+    verdict, changed = model.apply(variables, inputs, training=training, mutable=["batch_stats"])
     logits, capsules, _ = verdict
     loss = optax.softmax_cross_entropy(
         logits, optax.smooth_labels(targets, config.loss.smoothing)

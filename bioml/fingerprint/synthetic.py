@@ -32,7 +32,9 @@ class Print(Drawn):
         places = (x + 1j * y - complex(rng.normal(0, 0.06), rng.normal(0, 0.09))) * pose
         for grain, depth in ((3, 0.022), (7, 0.005)):
             places += depth * (_noise(rng, grain, _COARSE) + 1j * _noise(rng, grain, _COARSE))
-        ridges = grow_ridges(pattern.angles(places).repeat(2, 0).repeat(2, 1), size * rng.uniform(5.5, 7.3), rng)
+        ridges = grow_ridges(
+            pattern.angles(places).repeat(2, 0).repeat(2, 1), size * rng.uniform(5.5, 7.3), rng
+        )
         return to_picture(_ink(ridges, size, rng))
 
 

@@ -75,7 +75,7 @@ class CapsFingerNet(nn.Module):
         )
         capsules, couplings = jax.vmap(route)(votes)
         # Lengths lie within [0, 1]: too narrow a range for logits.
-        scale = self.param("scale", nn.initializers.constant(6.0), (1, 1))
+        scale = self.param("scale", nn.initializers.constant(3.0), (1, 1))
         return Verdict(scale * ops.capsule_lengths(capsules), capsules, couplings)
 
 

@@ -1,12 +1,14 @@
 """Convolutional classifiers, for images of shape (batch, rows, columns, channels)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bioml.models.layers import BatchNorm, ConvNorm, blocks_to_channels
+from bioml.models.layers import BatchNorm, as_floats, ConvNorm, blocks_to_channels
 
 
 class Verdict(NamedTuple):
@@ -27,11 +29,21 @@ class RidgeStem(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, *, training: bool) -> list[Array]:
-        # A kernel as large as its stride is one product, which is far quicker.
-        x = nn.Dense(self.widths[0], use_bias=False, name="layer1")(blocks_to_channels(images, 8))
+        kernel = self.param("layer1", nn.initializers.lecun_normal(), (64, self.widths[0]))
+
+        # A kernel as large as its stride is one product. Image by image, it stays in the cache.
+        @jax.checkpoint
+        def first_layer(image: Array) -> Array:
+            return as_floats(blocks_to_channels(image[None], 8)[0]) @ kernel
+
+        x = jax.lax.platform_dependent(
+            images, cpu=partial(jax.lax.map, first_layer), default=jax.vmap(first_layer)
+        )
         maps = [nn.relu(BatchNorm(name="norm1")(x, training=training))]
         for n, (width, stride) in enumerate(zip(self.widths[1:], (2, 2, 1, 2), strict=False), 2):
-            maps.append(nn.relu(ConvNorm(width, stride, name=f"layer{n}")(maps[-1], training=training)))
+            maps.append(
+                nn.relu(ConvNorm(width, stride, name=f"layer{n}")(maps[-1], training=training))
+            )
         return maps
 
 
@@ -58,14 +70,16 @@ class ResidualNet(nn.Module):
 
 
 class FieldNet(nn.Module):
-    """For orientation fields: it halves the side once for each width, and pools what is left."""
+    """For orientation fields: a third of the side, halved for each further width, then pooled."""
 
     classes: int
     widths: tuple[int, ...]
 
     @nn.compact
     def __call__(self, fields: Array, *, training: bool = False) -> Verdict:
-        x = nn.relu(ConvNorm(self.widths[0])(blocks_to_channels(fields, 2), training=training))
+        x = nn.relu(
+            ConvNorm(self.widths[0])(blocks_to_channels(as_floats(fields), 3), training=training)
+        )
         for width in self.widths[1:]:
             x = nn.relu(ConvNorm(width, stride=2)(x, training=training))
             x = nn.relu(x + ConvNorm(width)(x, training=training))

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bioml.ops.fusion import materialize
+
 
 class BatchNorm(nn.Module):
     """Flax's, as one multiply-add: its gradient then keeps no centred copy of the input."""
@@ -34,11 +36,18 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
         he = nn.initializers.he_normal()
-        convolve = nn.Conv(self.features, (3, 3), self.stride, use_bias=False, kernel_init=he, name="conv")
+        convolve = nn.Conv(
+            self.features, (3, 3), self.stride, 1, use_bias=False, kernel_init=he, name="conv"
+        )
         return BatchNorm(name="norm")(convolve(x), training=training)
 
 
 def blocks_to_channels(images: Array, side: int) -> Array:
     count, height, width, _ = images.shape
-    blocks = images.reshape(count, height // side, side, width // side, -1)
-    return blocks.swapaxes(2, 3).reshape(count, height // side, width // side, -1)
+    rows = images.reshape(count * height // side, side, width // side, -1)
+    return materialize(rows.swapaxes(1, 2)).reshape(count, height // side, width // side, -1)
+
+
+def as_floats(inputs: Array) -> Array:
+    """Eight-bit pixels come to lie within -2.5 and 2.5; floats keep their values."""
+    return inputs / 51.0 - 2.5 if inputs.dtype == jnp.uint8 else inputs.astype(jnp.float32)

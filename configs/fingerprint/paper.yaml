@@ -17,10 +17,10 @@ augment:
   zoom: 0.1
   mirror: true
 loss:
-  triplet: 0.1
+  triplet: 0.02
 training:
-  steps: 2000
+  steps: 3000
   batch: 24
-  learning_rate: 0.003
+  learning_rate: 0.008
   weight_decay: 0.05
-  checkpoint_every: 250
+  checkpoint_every: 500

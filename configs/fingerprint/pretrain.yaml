@@ -3,7 +3,7 @@
 modality: fingerprint
 seed: 0
 synthetic:
-  train: 6000
+  train: 5000
   val: 300
   test: 500
 network:
@@ -18,7 +18,7 @@ augment:
 loss:
   smoothing: 0.1
 training:
-  steps: 4000
+  steps: 3000
   batch: 32
   learning_rate: 0.003
   weight_decay: 0.05

@@ -47,7 +47,9 @@ def test_a_mirror_swaps_loops_and_size_and_margins_change_nothing(tmp_path):
     image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "mirrored.bmp")
     image.resize((200, 200)).save(tmp_path / "small.tif")
     image.resize((1000, 1000)).save(tmp_path / "large.jpg")
-    Image.fromarray(np.pad(image, ((30, 400), (250, 9)), constant_values=255)).save(tmp_path / "margins.png")
+    Image.fromarray(np.pad(image, ((30, 400), (250, 9)), constant_values=255)).save(
+        tmp_path / "margins.png"
+    )
     (tmp_path / "empty.png").touch()
     out = tmp_path / "out"
     predict(BUILTIN, [tmp_path / "plain.png"], out)
@@ -56,7 +58,9 @@ def test_a_mirror_swaps_loops_and_size_and_margins_change_nothing(tmp_path):
     assert {name: row["predicted"] for name, row in rows.items()} == dict.fromkeys(
         ["plain.png", "small.tif", "large.jpg", "margins.png"], "L"
     ) | {"mirrored.bmp": "R"}
-    assert float(rows["plain.png"]["L"]) == pytest.approx(float(rows["mirrored.bmp"]["R"]), abs=0.02)
+    assert float(rows["plain.png"]["L"]) == pytest.approx(
+        float(rows["mirrored.bmp"]["R"]), abs=0.02
+    )
     assert (out / "plain/overlay.png").exists()
     (out / "inputs.csv").unlink()
     with pytest.raises(InputError, match="would overwrite"):
@@ -76,7 +80,9 @@ def test_folds_test_each_print_once_and_noise_is_reported(data, tmp_path):
     keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 4}
     commands.train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)
     metrics = commands.evaluate(tmp_path)
-    assert sorted(row["path"] for row in read(tmp_path / "eval/predictions.csv")) == sorted(f"{n}.png" for n in range(20))
+    assert sorted(row["path"] for row in read(tmp_path / "eval/predictions.csv")) == sorted(
+        f"{n}.png" for n in range(20)
+    )
     assert metrics["counts"]["fic"] == metrics["counts"]["tii"] == 4
     assert metrics["fic"] + metrics["tii"] <= 1
     assert 0 < metrics["attention_share"] < 1

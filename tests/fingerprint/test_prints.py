@@ -20,11 +20,15 @@ Y, X = np.indices((140, 140)) - 69.5
 def singular_points(angles):
     """Cores and deltas, by the Poincare index round each square of four pixels."""
     ring = [angles[:-1, :-1], angles[:-1, 1:], angles[1:, 1:], angles[1:, :-1]]
-    turns = sum(np.angle(np.exp(2j * (ring[(n + 1) % 4] - ring[n]))) for n in range(4)) / (2 * np.pi)
+    turns = sum(np.angle(np.exp(2j * (ring[(n + 1) % 4] - ring[n]))) for n in range(4)) / (
+        2 * np.pi
+    )
     return np.argwhere(turns > 0.5), np.argwhere(turns < -0.5)
 
 
-@pytest.mark.parametrize(("label", "counts"), zip("ATLRW", [{0}, {0, 1}, {1}, {1}, {2}], strict=True))
+@pytest.mark.parametrize(
+    ("label", "counts"), zip("ATLRW", [{0}, {0, 1}, {1}, {1}, {2}], strict=True)
+)
 def test_patterns_have_their_class_s_cores_and_deltas(label, counts, rng):
     for _ in range(8):
         cores, deltas = singular_points(draw_pattern(label, rng).angles((X + 1j * Y) / 100))
@@ -36,7 +40,7 @@ def test_patterns_have_their_class_s_cores_and_deltas(label, counts, rng):
 def test_ridges_grow_along_their_field_and_the_field_is_found_again(rng):
     radial = np.arctan2(Y, X)
     images = np.stack([grow_ridges(radial + np.pi / 2, 7.0, rng), np.cos(np.hypot(Y, X))])
-    expected = np.exp(2j * radial[3::7, 3::7])
+    expected = np.exp(2j * radial[2::5, 2::5])
     for field in np.array(jax.jit(jax.vmap(ops.ridge_orientations))(images)):
         for cos in (0, 2):
             found = field[..., cos] + 1j * field[..., cos + 1]
@@ -51,7 +55,7 @@ def test_mirroring_a_field_is_mirroring_its_print():
 
 def test_a_warped_field_still_follows_its_own_lines():
     """The last channel moves with the field: make it a function whose gradient the field is."""
-    field = np.zeros((64, 64, 5), np.float32)
+    field = np.zeros((64, 64, 6), np.float32)
     field[..., [0, 2]], field[..., 4] = 1, 1 + np.arange(64)
     settings = Augment(rotation=60, zoom=0.3, jitter=0)
     for key in jax.random.split(jax.random.key(0), 4):
@@ -63,7 +67,11 @@ def test_a_warped_field_still_follows_its_own_lines():
 
 @pytest.mark.parametrize("kind", ["blank", "noise", "tiny"])
 def test_what_is_no_print_is_refused(kind, rng):
-    image = {"blank": np.ones((300, 300)), "noise": rng.random((500, 500)), "tiny": rng.random((40, 300))}[kind]
+    image = {
+        "blank": np.ones((300, 300)),
+        "noise": rng.random((500, 500)),
+        "tiny": rng.random((40, 300)),
+    }[kind]
     with pytest.raises(AcquisitionError):
         prepare(FIELD, np.float32(image))
 
@@ -88,7 +96,9 @@ def test_sd4_s_layout_gives_fingers_second_labels_and_folds(tmp_path):
     for finger, classes in enumerate(["W", "TL", "R", "A", "L T", "W"], 1):
         for stem in (f"{side}{finger:04}_01" for side in "fs"):
             (tmp_path / f"{stem}.png").touch()
-            (tmp_path / f"{stem}.txt").write_text(f"Gender: M\nClass: {classes[0]}\nHistory: {stem}.pct {classes} a0591.pct\n")
+            (tmp_path / f"{stem}.txt").write_text(
+                f"Gender: M\nClass: {classes[0]}\nHistory: {stem}.pct {classes} a0591.pct\n"
+            )
     config = FingerprintConfig(data=str(tmp_path), protocol=Holdout(folds=5))
     samples = load_samples(config)
     assert [s.label + s.second_label for s in samples[:6]] == ["W", "TL", "R", "A", "LT", "W"]

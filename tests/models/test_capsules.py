@@ -27,10 +27,14 @@ def compared(s):
     return special.expit(3 * stats.zscore(norm(s))) * s / norm(s)
 
 
-@pytest.mark.parametrize(("squash", "formula"), [(ops.squash, usual), (ops.global_squash, compared)])
+@pytest.mark.parametrize(
+    ("squash", "formula"), [(ops.squash, usual), (ops.global_squash, compared)]
+)
 def test_squashes_follow_their_formulas_image_by_image(squash, formula, rng):
     layers = rng.normal(size=(3, 12, 8)) * [[[0.3]], [[1]], [[40]]]
-    np.testing.assert_allclose(jax.jit(jax.vmap(squash))(layers), list(map(formula, layers)), atol=1e-3)
+    np.testing.assert_allclose(
+        jax.jit(jax.vmap(squash))(layers), list(map(formula, layers)), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,14 +70,22 @@ def test_routing_by_agreement_is_sabours_procedure(rng):
 def test_em_routing_fits_a_mixture(rng):
     votes, active, costs = rng.normal(size=(2, 30, 3, 4)), rng.random(30), rng.normal(size=(2, 3))
     votes[:, :, 2] = 1 + 0.2 * votes[:, :, 2]
-    route = partial(ops.route_by_em, activations=active, cost_a_value=costs[0], cost_to_activate=costs[1], iterations=2)
+    route = partial(
+        ops.route_by_em,
+        activations=active,
+        cost_a_value=costs[0],
+        cost_to_activate=costs[1],
+        iterations=2,
+    )
     for own, poses, logits, _ in zip(votes, *jax.jit(jax.vmap(route))(votes), strict=True):
         r = np.full((3, 30), 1 / 3)
         for _ in range(2):
             r = r * active
             mean = np.array([np.average(own[:, j], 0, r[j]) for j in range(3)])
             sd = np.sqrt([np.average((own[:, j] - mean[j]) ** 2, 0, r[j]) + 1e-4 for j in range(3)])
-            expected = costs[1] - r.sum(axis=1) / 10 * np.sum(costs[0][:, None] + np.log(sd), axis=1)
+            expected = costs[1] - r.sum(axis=1) / 10 * np.sum(
+                costs[0][:, None] + np.log(sd), axis=1
+            )
             r = (special.expit(expected) * stats.norm.pdf(own, mean, sd).prod(axis=2)).T
             r /= r.sum(axis=0)
         np.testing.assert_allclose(poses, mean, atol=5e-3)
@@ -84,13 +96,17 @@ def test_em_routing_fits_a_mixture(rng):
 def test_attention_capsules_mix_the_middle_alone(rng):
     features, layer = jnp.asarray(rng.normal(size=(2, 8, 8, 16))), AttentionCapsules(5)
     variables = layer.init(jax.random.key(0), features)
-    expected = np.array(variables["params"]["refining"]) @ np.array(features[:, 2:6, 2:6]).reshape(2, 32, 8)
+    expected = np.array(variables["params"]["refining"]) @ np.array(features[:, 2:6, 2:6]).reshape(
+        2, 32, 8
+    )
     np.testing.assert_allclose(layer.apply(variables, features), expected, atol=5e-3)
 
 
 def test_the_triplet_hinges_switch_off_past_a_product_of_1_47():
     x = np.array([[1.2, 0], [1.22, 0], [0, 0]])
-    np.testing.assert_allclose(triplet_regularizer(x, x, -x), [3 * (0.9 - np.tanh(1.44)), 0, 2.7], atol=1e-5)
+    np.testing.assert_allclose(
+        triplet_regularizer(x, x, -x), [3 * (0.9 - np.tanh(1.44)), 0, 2.7], atol=1e-5
+    )
 
 
 def test_triplets_are_two_of_a_class_and_a_stranger(rng):
@@ -106,7 +122,13 @@ WIDTHS = (8,) * 5
 
 
 @pytest.mark.parametrize(
-    "model", [CapsFingerNet(4, WIDTHS, 6), MatrixCapsules(4, WIDTHS, 2), ResidualNet(4, WIDTHS), FieldNet(4, WIDTHS[:3])]
+    "model",
+    [
+        CapsFingerNet(4, WIDTHS, 6),
+        MatrixCapsules(4, WIDTHS, 2),
+        ResidualNet(4, WIDTHS),
+        FieldNet(4, WIDTHS[:3]),
+    ],
 )
 def test_a_prediction_does_not_depend_on_its_batch(model, rng):
     images = jnp.asarray(rng.normal(size=(3, 96, 96, 1)))

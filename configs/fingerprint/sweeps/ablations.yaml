@@ -1,0 +1,10 @@
+# Attention capsules and the global squash, each on and off.
+#   bioml sweep --config fingerprint/sweeps/ablations --data DATA --workdir runs/fingerprint-ablations
+title: Attention and global squash
+base: fingerprint/paper
+set:
+  training.steps: 800  # a size for two CPU cores
+  training.checkpoint_every: 200
+grid:
+  network.squash: [usual, global]
+  network.attention: [0, 64]

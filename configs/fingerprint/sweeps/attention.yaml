@@ -1,0 +1,9 @@
+# The number of attention capsules in each of the two layers.
+#   bioml sweep --config fingerprint/sweeps/attention --data DATA --workdir runs/fingerprint-attention
+title: Attention capsules
+base: fingerprint/paper
+set:
+  training.steps: 800  # a size for two CPU cores
+  training.checkpoint_every: 200
+grid:
+  network.attention: [32, 64, 128]
