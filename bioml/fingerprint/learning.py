@@ -68,7 +68,7 @@ def train_classifier(
     unseen = [
         (judge(config, network, inputs).logits[n], config.names.index(sample.label))
         for n, out in enumerate(left_out)
-        for sample, inputs in val or [training[k] for k in np.flatnonzero(out)]
+        for sample, inputs in val or [training[k] for k in np.flatnonzero(out).tolist()]
     ]
     temperature = fit_temperature(*map(np.array, zip(*unseen, strict=True))) if unseen else 1.0
     return {"network": network, "calibration": {"temperature": np.array([temperature], np.float32)}}

@@ -46,10 +46,8 @@ def grow_ridges(
     radius, waves = _spectrum(side)
     band = np.exp(-0.5 * ((radius * period - 1) / 0.2) ** 2)
     filters = (band * waves).astype(np.float32)
-    steering = (
-        _harmonics(np.float32(angles + np.pi / 2))
-        * np.float32([10, 15, 15, 6, 6, 1, 1])[:, None, None]
-    )
+    weights = np.array([10, 15, 15, 6, 6, 1, 1], np.float32)[:, None, None]
+    steering = weights * _harmonics((angles + np.pi / 2).astype(np.float32))
     ridges = rng.standard_normal((side, side), np.float32)
     for _ in range(7):
         ridges = np.einsum("fyx,fyx->yx", steering, fft.irfft2(filters * fft.rfft2(ridges)))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bioml.models.layers import BatchNorm, as_floats, ConvNorm, blocks_to_channels
+from bioml.models.layers import BatchNorm, ConvNorm, as_floats, blocks_to_channels
 
 
 class Verdict(NamedTuple):

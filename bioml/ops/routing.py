@@ -30,14 +30,14 @@ def capsule_lengths(capsules: Float[ArrayLike, "*shape d"]) -> Float[Array, "*sh
 def squash(capsules: Float[ArrayLike, "n d"]) -> Float[Array, "n d"]:
     """Sabour's: a length s becomes s^2 / (1 + s^2), and the direction stays."""
     lengths = capsule_lengths(capsules)[:, None]
-    return capsules * (lengths / (1 + lengths**2))
+    return jnp.asarray(capsules) * (lengths / (1 + lengths**2))
 
 
 def global_squash(capsules: Float[ArrayLike, "n d"], *, gain: float = 3.0) -> Float[Array, "n d"]:
     """A length becomes sigmoid(gain z), z being its standard score among all the lengths."""
     lengths = capsule_lengths(capsules)[:, None]
     scores = (lengths - lengths.mean()) * jax.lax.rsqrt(lengths.var() + 1e-6)
-    return capsules * (jax.nn.sigmoid(gain * scores) / (lengths + 1e-4))
+    return jnp.asarray(capsules) * (jax.nn.sigmoid(gain * scores) / (lengths + 1e-4))
 
 
 def route_by_agreement(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from bioml import ops
 
@@ -65,29 +65,36 @@ def find_edges(canvas: Float[ArrayLike, "rows columns"]) -> Edges:
     dark, first, second = jnp.unravel_index(scores.argmax(), scores.shape)
     lines = jnp.array([[first, slopes[dark, first]], [second, slopes[1 - dark, second]]])
     # In noise, or any busy texture, every line looks somewhat like an edge.
-    return Edges(lines, 1.0 - 2 * dark, scores.max() - jnp.median(strengths) / 2)
+    return Edges(lines, 1.0 - 2 * dark, scores.max() - jnp.median(strengths))
 
 
 def trace(
-    canvas: Float[ArrayLike, "rows columns"], edges: Edges, bending: float = 0.2
+    canvas: Float[ArrayLike, "rows columns"],
+    edges: Edges,
+    mask: Bool[ArrayLike, "rows columns"] | None = None,
 ) -> Float[Array, "2 columns"]:
-    """The finger's top and bottom in each column. Beyond a fingertip they meet."""
+    """The finger's top and bottom in each column. Beyond a fingertip they meet.
+
+    They follow the canvas's edges, or those of a `mask`, which are sharper and need a stiffer path.
+    """
     down, right = edges.polarity * _steps(jnp.asarray(canvas))
+    followed, bending = (down, 0.2) if mask is None else (_steps(jnp.asarray(mask, float))[0], 0.55)
     columns = jnp.arange(COLUMNS)
     lines = edges.lines[:, :1] + edges.lines[:, 1:] * (columns - COLUMNS / 2)[None]
     width = edges.lines[1, 0] - edges.lines[0, 0]
 
-    def follow(line: Array, evidence: Array) -> tuple[Array, Array]:
+    def follow(line: Array, evidence: Array) -> Array:
         # In half pixels from the line, so that going straight on costs nothing.
         offsets = jnp.arange(-64, 65) / 2
         values = ops.sample(evidence, line[None] + offsets[:, None], columns[None])
         astray = (offsets / (0.35 * width))[:, None] ** 4
         path = ops.cheapest_path(0.3 * astray - values, steepest=1, bending=bending)
-        return line + ops.gaussian_blur(offsets[path], sigma=2.0), values[path, columns]
+        return line + ops.gaussian_blur(offsets[path], sigma=2.0)
 
-    sides, evidence = jax.vmap(follow)(lines, jnp.stack([down, -down]))
-    sides = _round_tip(sides, evidence.mean(axis=0), -right)
-    return _round_tip(sides[:, ::-1], evidence.mean(axis=0)[::-1], right[:, ::-1])[:, ::-1]
+    sides = jax.vmap(follow)(lines, jnp.stack([followed, -followed]))
+    evidence = jnp.subtract(*ops.sample(down, sides, columns[None])) / 2
+    sides = _round_tip(sides, evidence, -right)
+    return _round_tip(sides[:, ::-1], evidence[::-1], right[:, ::-1])[:, ::-1]
 
 
 def _steps(canvas: Array) -> Float[Array, "2 rows columns"]:

@@ -45,8 +45,7 @@ def segment(
     coarse = jax.image.resize(jnp.tanh(votes).reshape(features.shape[:2]), CANVAS, "linear") > 0
     solved = ops.chan_vese_with_bias(canvas, coarse, **settings.level_set.model_dump())
     # The level set takes in what touches the finger, and opens holes in it. Two sides mend both.
-    sides = trace(solved.mask.astype(jnp.float32), edges._replace(polarity=jnp.ones(())), 0.55)
-    return Steps(coarse, solved.mask, solved.field, sides)
+    return Steps(coarse, solved.mask, solved.field, trace(canvas, edges, solved.mask))
 
 
 def fit_segmenter(settings: Finger, samples: Sequence[Sample]) -> tuple[State, list[str]]:
