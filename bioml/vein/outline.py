@@ -3,6 +3,7 @@
 All of it works on a canvas: the whole frame, with the finger lying level, resized to `CANVAS`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -78,12 +79,11 @@ def trace(
     They follow the canvas's edges, or those of a `mask`, which are sharper and need a stiffer path.
     """
     down, right = edges.polarity * _steps(jnp.asarray(canvas))
-    followed, bending = (down, 0.2) if mask is None else (_steps(jnp.asarray(mask, float))[0], 0.55)
     columns = jnp.arange(COLUMNS)
     lines = edges.lines[:, :1] + edges.lines[:, 1:] * (columns - COLUMNS / 2)[None]
     width = edges.lines[1, 0] - edges.lines[0, 0]
 
-    def follow(line: Array, evidence: Array) -> Array:
+    def follow(bending: float, line: Array, evidence: Array) -> Array:
         # In half pixels from the line, so that going straight on costs nothing.
         offsets = jnp.arange(-64, 65) / 2
         values = ops.sample(evidence, line[None] + offsets[:, None], columns[None])
@@ -91,8 +91,11 @@ def trace(
         path = ops.cheapest_path(0.3 * astray - values, steepest=1, bending=bending)
         return line + ops.gaussian_blur(offsets[path], sigma=2.0)
 
-    sides = jax.vmap(follow)(lines, jnp.stack([followed, -followed]))
+    sides = jax.vmap(partial(follow, 0.2))(lines, jnp.stack([down, -down]))
     evidence = jnp.subtract(*ops.sample(down, sides, columns[None])) / 2
+    if mask is not None:
+        down = _steps(jnp.asarray(mask, float))[0]
+        sides = jax.vmap(partial(follow, 0.55))(lines, jnp.stack([down, -down]))
     sides = _round_tip(sides, evidence, -right)
     return _round_tip(sides[:, ::-1], evidence[::-1], right[:, ::-1])[:, ::-1]
 
