@@ -120,7 +120,7 @@ class MatchExperiment(Experiment):
                 say(f"Split {number} of {len(splits)}")
             stale = model.has_seen(split)
             fitted = self._fit(split, cache) if stale else model
-            refits += stale
+            refits, split = refits + stale, self._as_tested(split)
             features = pipeline.extract(
                 self.recipe, fitted, split.enroll + split.probe + split.val, cache
             )
@@ -145,6 +145,10 @@ class MatchExperiment(Experiment):
             acquire=self.recipe.acquirer(shown),
             masks=LocatingResults(cases, "", [], [], {}, MASK_FIGURES) if cases else None,
         )
+
+    def _as_tested(self, split: Split) -> Split:
+        """A modality may alter the images, to test under a disturbance."""
+        return split
 
     def _with_masks(self, samples: list[Sample]) -> list[Sample]:
         return [s for s in samples if s.mask is not None and self.recipe.acquisition.segment]

@@ -16,6 +16,7 @@ MODALITIES = {
     "palm": "bioml.palm.recipes:PALM",
     "vein": "bioml.vein.recipes:VEIN",
     "fingerprint": "bioml.fingerprint.job:FINGERPRINT",
+    "ear": "bioml.ear.job:EAR",
     "oct": "bioml.oct.job:OCT",
 }
 

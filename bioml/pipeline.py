@@ -150,7 +150,8 @@ def _run(
     recipe: Recipe, fitted: Fitted, samples: Sequence[Sample], depth: int, cache: Cache | None
 ) -> Features:
     keys = _stage_keys(recipe, fitted)[: depth + 1] if cache is not None else []
-    states, acquire = jax.device_put(fitted.states), recipe.acquirer(fitted)
+    states = jax.device_put(fitted.states)
+    acquire = recipe.acquirer(Fitted(states))
     workers = Parallel(
         -1 if len(samples) >= _WORTH_WORKERS else 1, batch_size=_BATCH, max_nbytes=None
     )

@@ -11,6 +11,7 @@ install_import_hook(
         "bioml.models",
         "bioml.palm",
         "bioml.vein",
+        "bioml.ear",
         "bioml.fingerprint",
         "bioml.oct",
         "bioml.evaluation",

@@ -30,7 +30,7 @@ class Acquisition:
     """`extract`, `draw` and `segment` take the settings and an image; they may raise
     `AcquisitionError`. `segment` gives a mask in the image's own pixels.
 
-    With `fit(settings, samples)`, which returns a state and remarks, they also take that `state`.
+    They also take the `state`, if there is one. `fit(settings, samples)` returns it, and remarks.
     Worker processes run an acquisition, unless it `uses_jax`: then threads do.
     """
 
@@ -42,6 +42,7 @@ class Acquisition:
     fit: Callable[[Any, Sequence[Sample]], tuple[dict[str, Any], list[str]]] | None = None
     state: dict[str, Any] | None = field(default=None, repr=False)
     uses_jax: bool = False
+    colour: bool = False  # eight-bit RGB in place of grey in [0, 1]
 
     def __call__(self, sample: Sample) -> np.ndarray | AcquisitionError:
         try:
@@ -50,4 +51,5 @@ class Acquisition:
             return AcquisitionError(str(failure))  # without the traceback, which holds the image
 
     def apply(self, function: Callable[..., Any], sample: Sample) -> Any:
-        return function(self.settings, sample.read(), *[self.state] * bool(self.fit))
+        image = sample.read_colour() if self.colour else sample.read()
+        return function(self.settings, image, *[self.state] * (self.state is not None))

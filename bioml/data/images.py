@@ -25,8 +25,11 @@ def read_image(path: Path) -> Float[np.ndarray, "h w"]:
     return as_grey(read_pixels(path))
 
 
-def read_pixels(path: Path) -> Shaped[np.ndarray, "h w"]:
-    """Decode a file to grey, the right way up, unscaled. Transparent parts become black."""
+def read_pixels(path: Path, mode: str = "L") -> Shaped[np.ndarray, "h w *colours"]:
+    """Decode a file the right way up, unscaled. Transparent parts become black.
+
+    `mode` is "L" for grey or "RGB"; an image of more than eight bits stays grey.
+    """
     too_large = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
     try:
         with Image.open(path, formats=FORMATS) as file:
@@ -38,7 +41,7 @@ def read_pixels(path: Path) -> Shaped[np.ndarray, "h w"]:
             if image.has_transparency_data:
                 black = Image.new("RGBA", image.size, "black")
                 image = Image.alpha_composite(black, image.convert("RGBA"))
-            return np.asarray(image.convert("L"))
+            return np.asarray(image.convert(mode))
     except AcquisitionError:
         raise
     except Image.DecompressionBombError:
@@ -61,6 +64,16 @@ def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
     whites = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
     white = next((white for white in whites if brightest <= white * (1 + 1e-6)), brightest)
     return pixels.astype(np.float32) / np.float32(white)
+
+
+def as_colour(pixels: np.ndarray) -> UInt8[np.ndarray, "h w 3"]:
+    if pixels.ndim == 3 and pixels.dtype == np.uint8:
+        return pixels[..., :3]
+    if pixels.ndim == 3:
+        return to_picture(as_grey(pixels[..., :3].reshape(len(pixels), -1))).reshape(
+            *pixels.shape[:2], 3
+        )
+    return np.repeat(to_picture(as_grey(pixels))[..., None], 3, axis=2)
 
 
 def resize(

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt8
 
 from bioml.config import Settings
-from bioml.data.images import SUFFIXES, as_grey, read_image, read_pixels
+from bioml.data.images import SUFFIXES, as_colour, as_grey, read_pixels
 from bioml.data.tables import read_rows
 from bioml.errors import AcquisitionError, InputError
 
@@ -66,13 +66,17 @@ class Sample:
         return _digest(self.source)
 
     def read(self) -> Float[np.ndarray, "h w"]:
-        if isinstance(self.source, Path):
-            return read_image(self.source)
-        return as_grey(
-            self.source.render() if isinstance(self.source, Drawn) else np.asarray(self.source)
-        )
+        return as_grey(self._pixels("L"))
 
-    def read_mask(self, shape: tuple[int, ...]) -> Bool[np.ndarray, "h w"]:
+    def read_colour(self) -> UInt8[np.ndarray, "h w 3"]:
+        return as_colour(self._pixels("RGB"))
+
+    def _pixels(self, mode: str) -> np.ndarray:
+        if isinstance(self.source, Path):
+            return read_pixels(self.source, mode)
+        return self.source.render() if isinstance(self.source, Drawn) else np.asarray(self.source)
+
+    def read_mask(self, shape: tuple[int, ...] | None = None) -> Bool[np.ndarray, "h w"]:
         """The true mask of an image of that shape: the pixels nearer its brightest than 0."""
         try:
             pixels = (
@@ -80,7 +84,7 @@ class Sample:
             )
         except AcquisitionError as failure:
             raise InputError(f"{self.mask}: {failure}: mend it, or empty its 'mask' cell") from None
-        if pixels.shape != shape:
+        if shape and pixels.shape != shape:
             sizes = (" x ".join(map(str, size[::-1])) for size in (pixels.shape, shape))
             raise InputError(
                 f"the mask of {self.name} is {next(sizes)}, and the image {next(sizes)}: "

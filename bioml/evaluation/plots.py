@@ -199,6 +199,15 @@ def reliability(confidence: Sequence[float], accuracy: Sequence[float]) -> Axes:
     return axes
 
 
+def precision_recall(recall: np.ndarray, precision: np.ndarray) -> Axes:
+    axes = new_axes("Precision against recall", "Recall (%)", "Precision (%)")
+    axes.plot(recall, precision, color=BLUE)
+    axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PERCENT)
+    return axes
+
+
 def _legend(axes: Axes) -> None:
     for text in axes.legend(fontsize="small").get_texts():
         text.set_parse_math(False)

@@ -1,0 +1,229 @@
+"""Train, evaluate and predict for ears."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from bioml.config import Settings
+from bioml.cpu import threads
+from bioml.data.acquisition import Acquisition, Pictures, save_pictures
+from bioml.data.boxes import draw_boxes
+from bioml.data.protocols import Split
+from bioml.data.samples import Drawn, Sample, find_images, load_samples, read_manifest
+from bioml.ear import networks
+from bioml.ear.config import EarConfig
+from bioml.ear.finding import DetectionExperiment, find_ears, write_boxes
+from bioml.ear.synthetic import synthesize
+from bioml.ear.views import cut_out, shrunk, whole
+from bioml.errors import AcquisitionError, InputError
+from bioml.job import Cache, Experiment, Fitted, Modality, State
+from bioml.matching import MatchExperiment
+from bioml.models.ear_cnn import WINDOW
+from bioml.pipeline import ACQUISITION, Comparison, Recipe, Stage
+from bioml.stages import draw_vector
+
+_SMALLEST = 8
+_KEPT_SIDE = 256  # of a training crop in memory
+
+
+class Framing(Settings):
+    size: tuple[int, int]
+    grey: bool
+    least_score: float
+
+
+class Turned(Drawn):
+    """A file, turned about its centre."""
+
+    path: Path
+    degrees: float
+
+    def render(self) -> np.ndarray:
+        return _turned(Sample("", self.path).read_colour(), self.degrees)
+
+
+def make_recipe(config: EarConfig) -> Recipe:
+    large = config.method == "embedding"
+    framing = Framing(
+        size=config.embedding.size if large else (WINDOW, WINDOW),
+        grey=not large,
+        least_score=config.least_score,
+    )
+    return Recipe(
+        Acquisition(framing, _extract, _draw, show=np.asarray, uses_jax=True, colour=True),
+        (
+            Stage(
+                "template",
+                Settings(),
+                networks.embed if large else networks.class_shares,
+                draw_vector,
+            ),
+        ),
+        Comparison(Settings(), _products, (128, 512)),
+    )
+
+
+@dataclass(frozen=True)
+class EarExperiment(MatchExperiment):
+    config: EarConfig
+    load_model: Callable[[str], Fitted]
+
+    def train(self, workdir: Path) -> Fitted:
+        return self._learn(self.splits[0], workdir)
+
+    def _fit(self, split: Split, cache: Cache | None) -> Fitted:
+        with tempfile.TemporaryDirectory() as scratch:
+            return self._learn(split, Path(scratch))
+
+    def _as_tested(self, split: Split) -> Split:
+        """Probes are turned by `probe_rotation`, one way and the other in turn."""
+        if not self.config.probe_rotation:
+            return split
+        probes = []
+        for n, sample in enumerate(split.probe):
+            degrees, source = self.config.probe_rotation * (-1) ** n, sample.source
+            turned = (
+                Turned(path=source, degrees=degrees)
+                if isinstance(source, Path)
+                else _turned(sample.read_colour(), degrees)
+            )
+            probes.append(replace(sample, source=turned))
+        return replace(split, probe=probes)
+
+    def _learn(self, split: Split, workdir: Path) -> Fitted:
+        states = {}
+        if self.config.detector:
+            if "detector" not in (finder := self.load_model(self.config.detector)).states:
+                raise InputError(f"detector: {self.config.detector} holds none: train ear/detector")
+            states[ACQUISITION] = finder.states["detector"]
+
+        def read(sample: Sample) -> Image.Image | str:
+            try:
+                return shrunk(
+                    _ear(self.config.least_score, sample.read_colour(), states.get(ACQUISITION)),
+                    _KEPT_SIDE,
+                )
+            except AcquisitionError as failure:
+                return str(failure)
+
+        with threads() as pool:
+            outcomes = dict(zip(split.training, pool.map(read, split.training), strict=True))
+        crops = {s: crop for s, crop in outcomes.items() if not isinstance(crop, str)}
+        remarks = [
+            f"Left out of training: {s.name}: {why}"
+            for s, why in outcomes.items()
+            if s not in crops
+        ]
+        subjects, labels = np.unique([sample.subject for sample in crops], return_inverse=True)
+        if len(subjects) < 2:
+            raise InputError(
+                f"{self.source}: training needs usable train or enroll images of two or more subjects. {''.join(remarks[:1])}"
+            )
+        train = (
+            networks.train_embedding if self.config.method == "embedding" else networks.train_small
+        )
+        states["template"] = train(self.config, list(crops.values()), labels, workdir)
+        return Fitted(states, tuple(sample.digest for sample in split.training), tuple(remarks))
+
+
+def _ear(least_score: float, pixels: np.ndarray, detector: State | None) -> np.ndarray:
+    """The likeliest ear, or without a detector the whole image."""
+    if detector is not None:
+        found = find_ears(detector, pixels)
+        if not len(found) or found[0, 4] < least_score:
+            raise AcquisitionError(
+                "no ear was found: lower least_score, or use a model without a detector on crops"
+            )
+        x, y, width, height = np.round(found[0, :4]).astype(int)
+        pixels = pixels[y : y + height, x : x + width]
+    if min(pixels.shape[:2]) < _SMALLEST:
+        raise AcquisitionError(f"the ear is under {_SMALLEST} pixels a side: too small to identify")
+    if np.ptp(pixels, axis=(0, 1)).max() < 4:
+        raise AcquisitionError("the image is blank")
+    return pixels
+
+
+def _extract(settings: Framing, pixels: np.ndarray, detector: State | None = None) -> np.ndarray:
+    crop = shrunk(_ear(settings.least_score, pixels, detector), _KEPT_SIDE)
+    if settings.grey:
+        return np.asarray(crop.convert("L").resize(settings.size[::-1], Image.Resampling.BILINEAR))
+    return np.asarray(crop.resize(settings.size[::-1], Image.Resampling.BICUBIC))
+
+
+def _draw(settings: Framing, pixels: np.ndarray, detector: State | None = None) -> Pictures:
+    found = (
+        whole(Image.fromarray(pixels))[None]
+        if detector is None
+        else find_ears(detector, pixels)[:1]
+    )
+    return {
+        "crop": _extract(settings, pixels, detector),
+        "overlay": draw_boxes(pixels, found, side=640),
+    }
+
+
+def _turned(pixels: np.ndarray, degrees: float) -> np.ndarray:
+    photo = shrunk(pixels, 1024)
+    return cut_out(photo, whole(photo), photo.size[::-1], degrees)
+
+
+def _products(_: Settings, probes: Array, references: Array) -> Array:
+    return jnp.matmul(probes, references.T, precision="highest")
+
+
+def _samples(config: EarConfig) -> list[Sample]:
+    if config.data is None:
+        return synthesize(
+            config.synthetic, config.seed, photos=config.detects or bool(config.detector)
+        )
+    data = Path(config.data)
+    return (
+        read_manifest(data, needs="path")
+        if config.detects and data.is_file()
+        else load_samples(data)
+    )
+
+
+def _experiment(
+    config: EarConfig,
+    samples: Sequence[Sample],
+    cache: Cache | None,
+    load_model: Callable[[str], Fitted],
+) -> Experiment:
+    if config.detects:
+        return DetectionExperiment(config, samples, cache)
+    return EarExperiment(config, samples, cache, make_recipe(config), load_model)
+
+
+def _predict(config: EarConfig, model: Fitted, path: Path, folder: Path) -> None:
+    pixels, pictures = Sample(path.name, path).read_colour(), {}
+    detector = model.states.get("detector", model.states.get(ACQUISITION))
+    if not config.detects:
+        pictures = _draw(
+            Framing.model_validate(make_recipe(config).acquisition.settings), pixels, detector
+        )
+    if detector is not None:
+        found = find_ears(detector, pixels)
+        pictures["overlay"] = write_boxes(folder, pixels, found[found[:, 4] >= config.least_score])
+    save_pictures(folder, pictures)
+
+
+def _learned(config: EarConfig) -> set[str]:
+    return {"detector"} if config.detects else {"template", *[ACQUISITION] * bool(config.detector)}
+
+
+EAR = Modality(
+    config=EarConfig,
+    load_samples=_samples,
+    experiment=_experiment,
+    learned_stages=_learned,
+    find_inputs=lambda path: find_images(path) if path.is_dir() else [path],
+    predict=_predict,
+    headline=("rank1", "eer", "ap", "precision", "recall", "window_accuracy", "fta"),
+)

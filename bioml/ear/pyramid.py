@@ -1,0 +1,48 @@
+"""A photo at several sizes, packed into one image so that a network scans them in one call."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+_STEP = 64  # Sides are multiples of this, so that few shapes are ever compiled.
+
+
+class Atlas(NamedTuple):
+    pixels: np.ndarray
+    places: list[tuple[int, int, int, int]]  # each level's top, left, rows and columns
+
+    def levels(self, outputs: np.ndarray, stride: int, reach: int = 1) -> Iterator[np.ndarray]:
+        """Each level's part of a map, without the cells whose `reach` of pixels leaves the level."""
+        for top, left, rows, columns in self.places:
+            yield outputs[
+                top // stride : (top + rows - reach) // stride + 1,
+                left // stride : (left + columns - reach) // stride + 1,
+            ]
+
+
+def resized(photo: Image.Image, sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+    """At each size, columns by rows."""
+    return [
+        np.asarray(photo.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)) for size in sizes
+    ]
+
+
+def pack(levels: Sequence[np.ndarray], *, gap: int) -> Atlas:
+    """On shelves, the largest first. Corners lie on multiples of `gap`."""
+    width = -(-levels[0].shape[1] // _STEP) * _STEP
+    shelves: list[list[int]] = []  # each one's top, and its first free column
+    places, bottom = [], 0
+    for level in levels:
+        rows, columns = level.shape[:2]
+        shelf = next((s for s in shelves if s[1] + columns <= width), None)
+        if shelf is None:
+            shelves.append(shelf := [bottom, 0])
+            bottom += (rows // gap + 1) * gap
+        places.append((shelf[0], shelf[1], rows, columns))
+        shelf[1] += (columns // gap + 1) * gap
+    pixels = np.full((-(-bottom // _STEP) * _STEP, width, *levels[0].shape[2:]), 120, np.uint8)
+    for level, (top, left, rows, columns) in zip(levels, places, strict=True):
+        pixels[top : top + rows, left : left + columns] = level
+    return Atlas(pixels, places)
