@@ -39,7 +39,8 @@ def train(config: RunConfig, workdir: str | Path) -> None:
         if writes:
             runs.finish_run(workdir, config, fitted)
     say_some(fitted.remarks)
-    learned = f"The model has learned from {len(fitted.trained_on)} samples."
+    seen = set(fitted.trained_on) & {sample.digest for sample in experiment.samples}
+    learned = f"The model has learned from {len(seen)} samples."
     say(f"Saved {workdir}. {learned if fitted.states else 'This recipe has nothing to learn.'}")
 
 
@@ -61,6 +62,10 @@ def evaluate(
     out, model = Path(out) if out else run / "eval", runs.model_digest(config, fitted)
     if scores := config.model_dump().get("threshold", {}).get("scores"):
         _check_threshold_scores(Path(scores), model, out)
+    if (out / "inputs.csv").exists() and (out / "predictions.csv").exists():
+        raise InputError(
+            f"evaluate would overwrite predict's {out / 'predictions.csv'}: give another --out"
+        )
     experiment = _experiment(config)
     changed = (
         own_data and config.data and runs.stored_data_digest(run) != data_digest(experiment.samples)

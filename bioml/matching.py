@@ -96,7 +96,9 @@ class MatchExperiment(Experiment):
             fitted = self._fit(splits[0], None) if model.has_seen(splits[0]) else model
             cases = self._mask_cases(splits[0], fitted)
             if cases:
-                return LocatingResults(cases, splits[0].description, [], [], {}, MASK_FIGURES)
+                return LocatingResults(
+                    cases, "masks alone, as no subject has two images", [], [], {}, MASK_FIGURES
+                )
         for split in splits:
             self._check(split, all_pairs)
         chosen, remarks = None, []
@@ -166,7 +168,7 @@ class MatchExperiment(Experiment):
         tested = len(split.enroll) + len(split.probe)
         if not (tested if all_pairs else split.probe):
             raise InputError(
-                f"{self.source} has no probes: mark rows as probe, or give subjects more images"
+                f"{self.source} has no probes: give subjects more images, or mark rows as probe"
             )
         pairs = tested**2 if all_pairs else len(split.enroll) * len(split.probe)
         if pairs > MOST_COMPARISONS:

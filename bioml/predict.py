@@ -102,7 +102,10 @@ def _read_table(out: Path, header: list[str]) -> dict[str, list[Any]]:
         with (out / _TABLE).open(encoding="utf-8", errors="replace", newline="") as file:
             rows = list(filter(None, csv.reader(file)))
         if rows[:1] != [header] or not (out / _INDEX).exists():
-            raise InputError(f"predict would overwrite {out / _TABLE}: give another --out")
+            raise InputError(
+                f"predict would overwrite {out / _TABLE}, which has other classes or "
+                "is not its own: give another --out"
+            )
     return {row[0]: row for row in rows}
 
 

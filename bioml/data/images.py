@@ -48,7 +48,7 @@ def read_pixels(path: Path, mode: str = "L") -> Shaped[np.ndarray, "h w *colours
         raise AcquisitionError(too_large) from None
     except UnidentifiedImageError:
         raise AcquisitionError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # The WSQ decoder raises nothing more specific.
         raise AcquisitionError(f"unreadable file: {error}") from None
 
 

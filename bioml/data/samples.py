@@ -90,7 +90,13 @@ class Sample:
                 f"the mask of {self.name} is {next(sizes)}, and the image {next(sizes)}: "
                 "give each mask its image's size"
             )
-        return pixels > pixels.max() / 2
+        mask, levels = pixels > pixels.max() / 2, np.unique(pixels)
+        if 2 < len(levels) < 8 or (mask[[0, 0, -1, -1], [0, -1, 0, -1]].all() and not mask.all()):
+            raise InputError(
+                f"the mask of {self.name} has several labels or a bright background: "
+                "make what it marks white, and the rest black"
+            )
+        return mask
 
 
 def data_digest(samples: Iterable[Sample]) -> str:

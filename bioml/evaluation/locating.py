@@ -16,7 +16,7 @@ from bioml.cpu import threads
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.errors import AcquisitionError
+from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.intervals import resampled_counts
 from bioml.files import write_csv
 
@@ -182,6 +182,8 @@ def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
         except AcquisitionError as unreadable:
             return Case(sample, Counts(), {}, str(unreadable))
         true, failure = sample.read_mask(image.shape), None
+        if not true.any():
+            raise InputError(f"the mask of {sample.name} is all black: mend it, or empty its cell")
         try:
             found = acquire.apply(acquire.segment, sample)
         except AcquisitionError as error:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from bioml import ops
 from bioml.cpu import tuned_jit
@@ -17,8 +18,9 @@ from bioml.ops.fusion import materialize
 
 FIELD = 96, 96, 6
 _SIDE = 480
-_SMALLEST = 96
-_RIDGED = 0.06  # the least share of a frame with coherent ridges
+_SMALLEST = 160
+_FINE = 0.025  # the least share of the contrast that is as fine as ridges
+_RIDGED = 0.1  # the least share of a frame with coherent ridges
 
 _orientations = tuned_jit(ops.ridge_orientations)
 
@@ -26,9 +28,9 @@ _orientations = tuned_jit(ops.ridge_orientations)
 def prepare(config: FingerprintConfig, image: Float[np.ndarray, "h w"]) -> np.ndarray:
     """A float16 field of shape `FIELD`, or eight-bit pixels of shape (side, side, 1)."""
     framed = _frame(image)
-    field = np.asarray(_orientations(_square(framed, _SIDE)))
-    if np.mean((np.hypot(field[..., 2], field[..., 3]) > 0.35) & (field[..., 4] > 0.4)) < _RIDGED:
-        raise AcquisitionError("no fingerprint: too little of the image shows ridges")
+    square = _square(framed, _SIDE)
+    field = np.asarray(_orientations(square))
+    _require_ridges(framed.shape, square, field)
     if config.network.kind == "field":
         return field.astype(np.float16)
     pixels = _square(framed, config.scan.side)
@@ -129,17 +131,34 @@ def warp_field(settings: Augment, key: Array, field: Array) -> Array:
     )
 
 
+def _require_ridges(shape: tuple[int, ...], square: np.ndarray, field: np.ndarray) -> None:
+    height, width = shape
+    if max(shape) < _SMALLEST:
+        raise AcquisitionError(
+            f"the print is under {_SMALLEST} pixels long: too small to show its ridges"
+        )
+    if not 0.4 < width / height < 1.6:
+        raise AcquisitionError("too long or too wide for one upright print: cut each print out")
+    top, left = (round(len(field) * (1 - side / max(shape)) / 2) for side in shape)
+    own = field[top : len(field) - top, left : len(field) - left]
+    ridged = np.mean((np.hypot(own[..., 2], own[..., 3]) > 0.35) & (own[..., 4] > 0.4))
+    # The field is blind to contrast, so it finds directions in smooth shading too.
+    fine = np.median(np.abs(square - ndimage.uniform_filter(square, 9))) / square.std()
+    if ridged < _RIDGED or fine < _FINE:
+        raise AcquisitionError("no fingerprint: too little of the image shows ridges")
+
+
 def _frame(image: np.ndarray) -> np.ndarray:
     """The image without its blank margins."""
-    if min(image.shape) < _SMALLEST:
-        raise AcquisitionError(f"smaller than {_SMALLEST} pixels a side: too small to show ridges")
+    if min(image.shape) < 2:
+        raise AcquisitionError("no fingerprint: the image is a single line")
     small = resize(image, *np.ceil(np.array(image.shape) * min(1, 768 / max(image.shape))))
     bounds = []
     for axis in (1, 0):
         activity = np.abs(np.diff(small, axis=axis)).mean(axis=axis)
         busy = np.flatnonzero(activity > max(0.12 * np.percentile(activity, 90), 1e-4))
-        if len(busy) < _SMALLEST // 4:
-            raise AcquisitionError("no fingerprint: the image is blank")
+        if len(busy) < 16:
+            raise AcquisitionError("no fingerprint: the image is blank, or black on transparent")
         bounds.append(
             slice(*(np.array([busy[0], busy[-1] + 1]) * image.shape[1 - axis] // len(activity)))
         )

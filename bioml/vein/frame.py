@@ -24,6 +24,7 @@ class Frame(NamedTuple):
     canvas: np.ndarray
     turns: int
     edges: Edges
+    border: list[tuple[int, int]]  # what was cut off the raw image, along each axis
 
     def mask(self, sides: Float[np.ndarray, "2 columns"]) -> Bool[np.ndarray, "h w"]:
         """What lies between the sides, in the raw image."""
@@ -31,7 +32,7 @@ class Frame(NamedTuple):
         columns = (np.arange(width) + 0.5) * COLUMNS / width - 0.5
         rows = (np.arange(height)[:, None] + 0.5) * ROWS / height - 0.5
         top, bottom = (np.interp(columns, np.arange(COLUMNS), side) for side in sides)
-        return np.rot90((rows > top) & (rows < bottom), -self.turns)
+        return np.pad(np.rot90((rows > top) & (rows < bottom), -self.turns), self.border)
 
 
 def check_picture(image: Float[np.ndarray, "h w"]) -> None:
@@ -43,13 +44,18 @@ def check_picture(image: Float[np.ndarray, "h w"]) -> None:
 
 def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
     check_picture(image)
+    border = [_bars(image), _bars(image.T)]
+    image = image[
+        tuple(slice(a, size - b) for (a, b), size in zip(border, image.shape, strict=True))
+    ]
+    check_picture(image)
     frames = []
     for turns in (0, 1):
         canvas = np.rot90(resize(image, *(CANVAS[::-1] if turns else CANVAS)), turns)
         low, high = np.percentile(canvas[::2, ::2], [1, 99])
         canvas = np.clip((canvas - low) / (high - low + 1e-6), 0, 1).astype(np.float32)
         edges = jax.device_get(_find_edges(canvas))
-        frames.append(Frame(np.rot90(image, turns), canvas, turns, edges))
+        frames.append(Frame(np.rot90(image, turns), canvas, turns, edges, border))
     frame = max(frames, key=lambda frame: float(frame.edges.strength))
     if frame.edges.strength < _WEAKEST_EDGES:
         raise AcquisitionError(
@@ -57,3 +63,20 @@ def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
             "(for ready-made ROIs, train with finger.method=none)"
         )
     return frame
+
+
+def _bars(image: np.ndarray) -> tuple[int, int]:
+    """The rows of one flat colour at the top and at the bottom, where they were painted on.
+
+    A plain background is flat too. But a bar ends all at once, or is as thick as its opposite.
+    """
+    counts, abrupt = [], []
+    for rows in (image, image[::-1]):
+        differs = np.abs(rows[:, :: 1 + image.shape[1] // 256] - rows[0, 0]) > 1.5 / 255
+        counts.append(int(differs.any(axis=1).argmax()))
+        abrupt.append(differs[counts[-1]].mean())
+    alike = abs(counts[0] - counts[1]) <= 1 and min(abrupt) > 0.3
+    top, bottom = (
+        n if alike or share > 0.9 else 0 for n, share in zip(counts, abrupt, strict=True)
+    )
+    return (top, bottom) if top + bottom > len(image) // 50 else (0, 0)

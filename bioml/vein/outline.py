@@ -66,7 +66,10 @@ def find_edges(canvas: Float[ArrayLike, "rows columns"]) -> Edges:
     dark, first, second = jnp.unravel_index(scores.argmax(), scores.shape)
     lines = jnp.array([[first, slopes[dark, first]], [second, slopes[1 - dark, second]]])
     # In noise, or any busy texture, every line looks somewhat like an edge.
-    return Edges(lines, 1.0 - 2 * dark, scores.max() - jnp.median(strengths))
+    weaker = jnp.minimum(strengths[dark, first], strengths[1 - dark, second])
+    apart = jnp.abs(lines[1, 1] - lines[0, 1]) * 0.3 * COLUMNS < 0.7 * (second - first)
+    usual = jnp.median(strengths)
+    return Edges(lines, 1.0 - 2 * dark, (scores.max() - usual) * apart * (weaker > 1.3 * usual))
 
 
 def trace(

@@ -59,6 +59,18 @@ def test_the_outline_needs_no_setting(kind):
     assert dice(found, resize(np.float32(mask), *size) > 0.5) > 0.97
 
 
+@pytest.mark.parametrize(
+    ("border", "colour"), [(((0, 0), (53, 53)), 0), (60, 0), (((9, 0), (0, 80)), 1)]
+)
+def test_painted_borders_change_nothing(border, colour, rng):
+    image = as_grey(render_finger(make_identity(rng), rng).image)
+    framed = np.pad(image, border, constant_values=colour)
+    np.testing.assert_array_equal(extract_roi(EDGES, framed), extract_roi(EDGES, image))
+    np.testing.assert_array_equal(
+        finger_mask(EDGES, framed), np.pad(finger_mask(EDGES, image), border)
+    )
+
+
 def test_best_knows_a_finger_at_any_turn_and_size(rng):
     own, other = make_identity(rng), make_identity(rng)
     first, second, stranger = (as_grey(render_finger(i, rng).image) for i in (own, own, other))
@@ -128,7 +140,13 @@ def test_masks_alone_are_judged_and_their_figures_follow_from_predict(run, folde
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [(np.invert, "does not cover"), (lambda mask: mask[::2], "image's size")]
+    ("change", "message"),
+    [
+        (np.invert, "bright background"),
+        (np.zeros_like, "does not cover"),
+        (lambda m: m + 255 * np.roll(m, 9, 0), "several labels"),
+        (lambda mask: mask[::2], "image's size"),
+    ],
 )
 def test_a_wrong_training_mask_is_named(change, message, rng):
     image, mask = render_finger(make_identity(rng), rng)
