@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks import (
     capsules,
     denoise,
+    ear_scan,
     gabor,
     lasso,
     level_set,
@@ -27,6 +28,7 @@ BENCHMARKS = {
     "bm3d": denoise.BENCHMARK,
     "oct-volume": oct_volume.BENCHMARK,
     "capsules-step": capsules.BENCHMARK,
+    "ear-scan": ear_scan.BENCHMARK,
     "lasso": lasso.BENCHMARK,
     "chan-vese": level_set.PLAIN,
     "bias-field": level_set.BIASED,

@@ -39,7 +39,7 @@ class Synthetic(Settings):
 
 class MatchConfig(RunConfig):
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"synthetic", "protocol", "threshold"}
-    PATH_KEYS: ClassVar = ("data", "threshold.scores")
+    PATH_KEYS: ClassVar[tuple[str, ...]] = ("data", "threshold.scores")
 
     synthetic: Synthetic = Synthetic()
     protocol: Protocol = Protocol()

@@ -57,3 +57,54 @@ def hand_folder(hands, tmp_path_factory):
         rows.append(f"{sample.name}.png,{sample.subject},{split}")
     (folder / "halves.csv").write_text("\n".join(rows))
     return folder
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """Folders `dino` and `resnet`, with tiny random networks under their originals' names."""
+    from safetensors.numpy import save_file
+
+    folder, rng, block = (
+        tmp_path_factory.mktemp("backbones"),
+        np.random.default_rng(0),
+        "encoder.layer.0.",
+    )
+    layers = {"embeddings.patch_embeddings.projection": (64, 3, 14, 14), "layernorm": (64,)}
+    layers |= {f"{block}attention.attention.{n}": (64, 64) for n in ("query", "key", "value")}
+    layers |= {
+        f"{block}attention.output.dense": (64, 64),
+        f"{block}norm1": (64,),
+        f"{block}norm2": (64,),
+    }
+    layers |= {f"{block}mlp.fc1": (256, 64), f"{block}mlp.fc2": (64, 256)}
+    dino = {f"{name}.weight": shape for name, shape in layers.items()}
+    dino |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    dino |= {f"{block}layer_scale{n}.lambda1": (64,) for n in (1, 2)}
+    dino |= {"embeddings.cls_token": (1, 1, 64), "embeddings.position_embeddings": (1, 10, 64)}
+    convs = [("conv1", "bn1", (8, 3, 7, 7))]
+    for n, (before, width) in enumerate([(8, 8), (8, 16), (16, 24)], 1):
+        convs += [
+            (f"layer{n}.0.conv{k}", f"layer{n}.0.bn{k}", (width, c, 3, 3))
+            for k, c in ((1, before), (2, width))
+        ]
+        convs += [
+            (f"layer{n}.0.downsample.0", f"layer{n}.0.downsample.1", (width, before, 1, 1))
+        ] * (n > 1)
+    resnet = {f"{conv}.weight": shape for conv, _, shape in convs}
+    resnet |= {
+        f"{norm}.{p}": shape[:1]
+        for _, norm, shape in convs
+        for p in ("weight", "bias", "running_mean", "running_var")
+    }
+    for name, shapes in (("dino", dino), ("resnet", resnet)):
+        weights = {
+            key: rng.normal(
+                len(shape) == 1 and key.endswith(("weight", "var", "lambda1")),
+                np.prod(shape[1:] or 100) ** -0.5,
+                shape,
+            ).astype(np.float32)
+            for key, shape in shapes.items()
+        }
+        (folder / name).mkdir()
+        save_file(weights, folder / name / "model.safetensors")
+    return folder

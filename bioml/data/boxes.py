@@ -28,7 +28,8 @@ def suppress(
     found: Float[np.ndarray, "n 5"], overlap: float = 0.2, most: int = 20
 ) -> Float[np.ndarray, "m 5"]:
     """Non-maximum suppression: the best first, without those that overlap a better one."""
-    rest, kept = found[np.argsort(-found[:, 4], kind="stable")], []
+    rest = found[np.argsort(-found[:, 4], kind="stable")]
+    kept: list[np.ndarray] = []
     while len(rest) and len(kept) < most:
         kept.append(rest[0])
         rest = rest[1:][overlaps(rest[:1], rest[1:])[0] <= overlap]
@@ -42,7 +43,7 @@ def draw_boxes(
     picture = Image.fromarray(photo).convert("RGB")
     picture.thumbnail((side, side))
     pen, scale = ImageDraw.Draw(picture), picture.width / photo.shape[1]
-    for boxes, colour in (([] if true is None else true, "lime"), (found, "red")):
+    for boxes, colour in ((found[:0] if true is None else true, "lime"), (found, "red")):
         for box in boxes:
             x, y, width, height = scale * box[:4]
             pen.rectangle((x, y, x + width, y + height), outline=colour, width=2)

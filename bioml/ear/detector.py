@@ -50,7 +50,7 @@ def find_ears(state: State, photo: Image.Image) -> np.ndarray:
         np.maximum(np.round(np.array(photo.size) * side / max(photo.size)), 1) for side in _SIDES
     ]
     atlas = pack(resized(photo, [(int(w), int(h)) for w, h in sizes]), gap=16)
-    found = []
+    found: list[np.ndarray] = []
     for size, level in zip(
         sizes, atlas.levels(np.asarray(_scan(state, atlas.pixels)), _CELL), strict=True
     ):

@@ -119,7 +119,7 @@ class DetectionExperiment(Experiment):
             return pixels, mask_boxes(sample.read_mask(pixels.shape[:2]))
         if any(other.mask is not None for other in self.samples):
             raise InputError(
-                f"{self.source}: {sample.name} has no mask: give it one, all black if it shows no ear"
+                f"{self.source}: {sample.name} has no mask: give one, all black for no ear"
             )
         return pixels, whole(Image.fromarray(pixels))[None]
 

@@ -123,7 +123,8 @@ class EarExperiment(MatchExperiment):
         subjects, labels = np.unique([sample.subject for sample in crops], return_inverse=True)
         if len(subjects) < 2:
             raise InputError(
-                f"{self.source}: training needs usable train or enroll images of two or more subjects. {''.join(remarks[:1])}"
+                f"{self.source}: training needs usable train or enroll images "
+                f"of two or more subjects. {''.join(remarks[:1])}"
             )
         train = (
             networks.train_embedding if self.config.method == "embedding" else networks.train_small

@@ -68,7 +68,7 @@ def train_small(
 
     model = Identifier(config.dimensions, int(labels.max()) + 1, config.method == "paper")
     task = Task(
-        model.init(jax.random.key(config.seed), pool[:1] / 1.0), forward, draw, lambda _, b: b
+        dict(model.init(jax.random.key(config.seed), pool[:1] / 1.0)), forward, draw, lambda _, b: b
     )
     return flatten_dict(fit(task, config.training, config.seed, workdir)["params"], sep=".")
 
@@ -96,7 +96,7 @@ def train_embedding(
     variables = {
         "params": {
             "backbone": {k: backbone[k] for k in tuned},
-            "centres": _CENTRE_SCALE * _unit(centres),
+            "centres": _CENTRE_SCALE * _unit(jnp.asarray(centres)),
         },
         "frozen": {k: v for k, v in backbone.items() if k not in tuned},
     }
@@ -112,7 +112,7 @@ def train_embedding(
         return {"loss": loss, "accuracy": (cosines.argmax(axis=1) == batch[1]).mean()}, {}
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        chosen = np.resize(rng.permutation(len(crops)), config.training.batch)
+        chosen = np.resize(rng.permutation(len(crops)), config.training.batch).tolist()
         return np.stack(
             [varied(config.augment, crops[n], whole(crops[n]), settings.size, rng) for n in chosen]
         ), labels[chosen]
@@ -145,7 +145,7 @@ def _features(backbone: dict[str, Any], crops: Array, dtype: Any = jnp.float32) 
 def _all_features(
     backbone: dict[str, Any], crops: Sequence[Image.Image], size: tuple[int, int]
 ) -> np.ndarray:
-    views = np.stack([crop.resize(size[::-1], Image.Resampling.BICUBIC) for crop in crops])
+    views = np.array([crop.resize(size[::-1], Image.Resampling.BICUBIC) for crop in crops])
     batches = np.resize(views, (-(-len(views) // 8), 8, *views.shape[1:]))
     run = partial(_features_of_batch, jax.device_put(backbone))
     with threads() as pool:

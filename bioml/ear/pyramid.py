@@ -14,7 +14,7 @@ class Atlas(NamedTuple):
     places: list[tuple[int, int, int, int]]  # each level's top, left, rows and columns
 
     def levels(self, outputs: np.ndarray, stride: int, reach: int = 1) -> Iterator[np.ndarray]:
-        """Each level's part of a map, without the cells whose `reach` of pixels leaves the level."""
+        """Each level's part of a map, without the cells that `reach` past the level."""
         for top, left, rows, columns in self.places:
             yield outputs[
                 top // stride : (top + rows - reach) // stride + 1,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
@@ -164,4 +165,4 @@ def _scan(params: dict[str, Any], pixels: Array) -> Array:
 
 @jax.jit
 def _classify(params: dict[str, Any], windows: Array) -> Array:
-    return WindowClassifier().apply({"params": params}, windows / 64.0)
+    return jnp.asarray(WindowClassifier().apply({"params": params}, windows / 64.0))

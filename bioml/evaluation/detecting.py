@@ -29,7 +29,7 @@ class Photo(NamedTuple):
     failure: str | None = None
 
     def hits(self) -> np.ndarray:
-        """Each detection in turn takes the true box that it overlaps most, if that is still free."""
+        """Each detection in turn takes the true box that it overlaps most, if that is free."""
         taken, hits = set(), np.zeros(len(self.found), bool)
         for n, row in enumerate(overlaps(self.found, self.true) if len(self.true) else ()):
             if row.max() >= IOU and row.argmax() not in taken:

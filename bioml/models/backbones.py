@@ -34,7 +34,7 @@ class Block(nn.Module):
             return rows.astype(jnp.float32).reshape(batch, tokens, size)
 
         def gain(name: str) -> Array:
-            return self.param(name, nn.initializers.ones, (width,))[None, None]
+            return jnp.asarray(self.param(name, nn.initializers.ones, (width,)))[None, None]
 
         normed = nn.LayerNorm(name="norm1")(x)
         heads = (

@@ -12,7 +12,7 @@ from bioml.errors import AcquisitionError
 from bioml.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges
 
 _SMALLEST = 24
-_WEAKEST_EDGES = 0.03
+_WEAKEST_EDGES = 0.01
 
 _find_edges = tuned_jit(find_edges)
 
