@@ -44,7 +44,7 @@ def pytorch(
 
     tensor = partial(torch.tensor, dtype=torch.float32, device=device)
     merged = sum(np.pad(KERNELS, ((0, 0), (y, 1 - y), (x, 1 - x))) for y, x in np.ndindex(2, 2))
-    fixed, weights = tensor(merged / 256)[:, None], tensor(params["weights"])[:, None]
+    fixed, weights = tensor(merged / (4 * 255))[:, None], tensor(params["weights"])[:, None]
     biases, odds = tensor(params["biases"]), tensor(np.diff(params["output"]["kernel"]))
 
     def scan(pixels: Any) -> Any:

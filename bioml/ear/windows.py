@@ -160,9 +160,9 @@ def _no_ear(boxes: np.ndarray, true: np.ndarray) -> np.ndarray:
 
 @tuned_jit
 def _scan(params: dict[str, Any], pixels: Array) -> Array:
-    return scan_windows(params, pixels / 64.0)
+    return scan_windows(params, pixels / 255.0)
 
 
 @jax.jit
 def _classify(params: dict[str, Any], windows: Array) -> Array:
-    return jnp.asarray(WindowClassifier().apply({"params": params}, windows / 64.0))
+    return jnp.asarray(WindowClassifier().apply({"params": params}, windows / 255.0))

@@ -8,5 +8,6 @@ augment:
 training:
   steps: 3000
   batch: 256
-  learning_rate: 0.02
+  learning_rate: 0.03
+  weight_decay: 0.03
   checkpoint_every: 1000
