@@ -95,3 +95,12 @@ def refit_remark(refits: int, splits: int) -> list[str]:
         "data, because the stored model had seen data that they hold out."
     )
     return [remark] if refits else []
+
+
+def require_run(workdir: Path) -> None:
+    """Before fitting a network afresh: a model on its own does not say how it was trained."""
+    if (workdir / "model.json").exists():
+        raise InputError(
+            f"{workdir} has seen this test data, and a model alone cannot be trained again: "
+            "give its run, or other data"
+        )

@@ -186,6 +186,6 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     for command in ("train --config palm/demo synthetic.subjects=3", "evaluate"):
         arguments = [sys.executable, "-m", "bioml", *command.split(), "--workdir", "run"]
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
-    assert (tmp_path / "bioml/oct/builtin/state.safetensors").is_file()
+    assert len(list(tmp_path.glob("bioml/*/builtin/state.safetensors"))) == 2
     assert (tmp_path / "bioml/configs/palm/demo.yaml").is_file()
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()

@@ -7,7 +7,7 @@ import pytest
 from bioml import commands, runs
 from bioml.errors import InputError
 
-# Runs on synthetic hands, as each released format stored them. They are never regenerated.
+# Runs on synthetic data, as each released format stored them. They are never regenerated.
 STORED = Path(__file__).parent / "stored"
 
 

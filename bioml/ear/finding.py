@@ -20,7 +20,7 @@ from bioml.ear.windows import Marked
 from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.detecting import DetectionResults, Photo
 from bioml.files import write_csv
-from bioml.job import Experiment, Fitted, State, refit_remark
+from bioml.job import Experiment, Fitted, State, refit_remark, require_run
 from bioml.progress import progress
 from bioml.training.log import read_log
 
@@ -62,6 +62,7 @@ class DetectionExperiment(Experiment):
         for split in splits:
             fitted = model
             if model.has_seen(split):
+                require_run(workdir)
                 with tempfile.TemporaryDirectory() as scratch:
                     fitted, refits = self._fit(split, Path(scratch)), refits + 1
             state = jax.device_put(fitted.states["detector"])

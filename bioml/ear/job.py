@@ -22,7 +22,9 @@ from bioml.ear.finding import DetectionExperiment, find_ears, write_boxes
 from bioml.ear.synthetic import synthesize
 from bioml.ear.views import cut_out, shrunk, whole
 from bioml.errors import AcquisitionError, InputError
-from bioml.job import Cache, Experiment, Fitted, Modality, State
+from bioml.evaluation.locating import LocatingResults
+from bioml.evaluation.matching import MatchResults
+from bioml.job import Cache, Experiment, Fitted, Modality, State, require_run
 from bioml.matching import MatchExperiment
 from bioml.models.ear_cnn import WINDOW
 from bioml.pipeline import ACQUISITION, Comparison, Recipe, Stage
@@ -76,6 +78,11 @@ class EarExperiment(MatchExperiment):
 
     def train(self, workdir: Path) -> Fitted:
         return self._learn(self.splits[0], workdir)
+
+    def evaluate(self, model: Fitted, workdir: Path) -> MatchResults | LocatingResults:
+        if any(map(model.has_seen, self.splits)):
+            require_run(workdir)
+        return super().evaluate(model, workdir)
 
     def _fit(self, split: Split, cache: Cache | None) -> Fitted:
         with tempfile.TemporaryDirectory() as scratch:

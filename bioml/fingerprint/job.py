@@ -23,7 +23,7 @@ from bioml.fingerprint.classifier import Opinion, judge
 from bioml.fingerprint.config import FingerprintConfig
 from bioml.fingerprint.inputs import draw_overlay, prepare
 from bioml.fingerprint.sources import load_samples, make_splits
-from bioml.job import Experiment, Fitted, Modality, refit_remark
+from bioml.job import Experiment, Fitted, Modality, refit_remark, require_run
 from bioml.progress import progress, say
 from bioml.training.log import read_log
 
@@ -142,11 +142,7 @@ class FingerprintExperiment(Experiment):
 
     def _refit(self, split: Split, workdir: Path) -> Fitted:
         """Checkpoints stay in the run, so an evaluation goes on where it stopped."""
-        if (workdir / "model.json").exists():
-            raise InputError(
-                f"{workdir} has seen these test prints, and a model alone cannot be trained again: "
-                "give its run, or other prints"
-            )
+        require_run(workdir)
         recipe = self.config.model_dump_json(exclude={"data", "protocol", "synthetic"})
         key = recipe + data_digest(split.training) + data_digest(split.val)
         return self._fit(split, workdir / "folds" / hashlib.sha256(key.encode()).hexdigest()[:16])

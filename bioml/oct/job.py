@@ -24,7 +24,7 @@ from bioml.evaluation.locating import (
     keep_worst_pictures,
 )
 from bioml.files import write_csv
-from bioml.job import Experiment, Fitted, Modality, refit_remark
+from bioml.job import Experiment, Fitted, Modality, refit_remark, require_run
 from bioml.models.unet3d import convolution_cost
 from bioml.oct.baseline import fit_frangi
 from bioml.oct.components import Component, components
@@ -88,6 +88,7 @@ class OctExperiment(Experiment):
         for number, split in enumerate(splits, 1):
             fitted = model
             if model.has_seen(split):
+                require_run(workdir)
                 say(f"Training for split {number} of {len(splits)}")
                 refits += 1
                 with tempfile.TemporaryDirectory() as scratch:
