@@ -30,6 +30,7 @@ _COLUMNS = (
     "label",
     "second_label",
 )
+_MASK_SLACK = 1  # Tools that draw a box past the image's edge leave its mask a pixel larger.
 
 
 class Drawn(Settings):
@@ -84,7 +85,7 @@ class Sample:
             )
         except AcquisitionError as failure:
             raise InputError(f"{self.mask}: {failure}: mend it, or empty its 'mask' cell") from None
-        if shape and pixels.shape != shape:
+        if shape and np.abs(np.subtract(pixels.shape, shape)).max() > _MASK_SLACK:
             sizes = (" x ".join(map(str, size[::-1])) for size in (pixels.shape, shape))
             raise InputError(
                 f"the mask of {self.name} is {next(sizes)}, and the image {next(sizes)}: "
@@ -96,7 +97,7 @@ class Sample:
                 f"the mask of {self.name} has several labels or a bright background: "
                 "make what it marks white, and the rest black"
             )
-        return mask
+        return np.pad(mask, (0, _MASK_SLACK), "edge")[: shape[0], : shape[1]] if shape else mask
 
 
 def data_digest(samples: Iterable[Sample]) -> str:
