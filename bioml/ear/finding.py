@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from bioml.cpu import threads
-from bioml.data.boxes import draw_boxes, mask_boxes
+from bioml.data.boxes import mask_boxes
 from bioml.data.protocols import Split, holdout_splits
 from bioml.data.samples import Sample
 from bioml.ear import detector, windows
@@ -32,11 +33,9 @@ def find_ears(state: State, pixels: np.ndarray) -> np.ndarray:
     return (windows if "aspect" in state else detector).find_ears(state, Image.fromarray(pixels))
 
 
-def write_boxes(folder: Path, pixels: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Write `boxes.csv`, and return the overlay."""
+def write_boxes(path: Path, found: np.ndarray) -> None:
     rows = [(*np.round(box[:4], 1).tolist(), round(float(box[4]), 4)) for box in found]
-    write_csv(folder / "boxes.csv", [("x", "y", "width", "height", "score"), *rows])
-    return draw_boxes(pixels, found)
+    write_csv(path, [("x", "y", "width", "height", "score"), *rows])
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,10 @@ class DetectionExperiment(Experiment):
     @property
     def splits(self) -> list[Split]:
         return holdout_splits(self.samples, self.config.protocol.folds, self.config.seed)
+
+    @cached_property
+    def _has_masks(self) -> bool:
+        return any(sample.mask is not None for sample in self.samples)
 
     def train(self, workdir: Path) -> Fitted:
         return self._fit(self.splits[0], workdir)
@@ -118,7 +121,7 @@ class DetectionExperiment(Experiment):
         pixels = sample.read_colour()
         if sample.mask is not None:
             return pixels, mask_boxes(sample.read_mask(pixels.shape[:2]))
-        if any(other.mask is not None for other in self.samples):
+        if self._has_masks:
             raise InputError(
                 f"{self.source}: {sample.name} has no mask: give one, all black for no ear"
             )

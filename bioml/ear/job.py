@@ -50,20 +50,21 @@ class Turned(Drawn):
         return _turned(Sample("", self.path).read_colour(), self.degrees)
 
 
-def make_recipe(config: EarConfig) -> Recipe:
+def _framing(config: EarConfig) -> Framing:
     large = config.method == "embedding"
-    framing = Framing(
-        size=config.embedding.size if large else (WINDOW, WINDOW),
-        grey=not large,
-        least_score=config.least_score,
-    )
+    size = config.embedding.size if large else (WINDOW, WINDOW)
+    return Framing(size=size, grey=not large, least_score=config.least_score)
+
+
+def make_recipe(config: EarConfig) -> Recipe:
+    template = networks.embed if config.method == "embedding" else networks.class_shares
     return Recipe(
-        Acquisition(framing, _extract, _draw, show=np.asarray, uses_jax=True, colour=True),
+        Acquisition(_framing(config), _extract, _draw, show=np.asarray, uses_jax=True, colour=True),
         (
             Stage(
                 "template",
                 Settings(),
-                networks.embed if large else networks.class_shares,
+                template,
                 draw_vector,
             ),
         ),
@@ -112,9 +113,9 @@ class EarExperiment(MatchExperiment):
 
         def read(sample: Sample) -> Image.Image | str:
             try:
-                return shrunk(
-                    _ear(self.config.least_score, sample.read_colour(), states.get(ACQUISITION)),
-                    _KEPT_SIDE,
+                pixels = sample.read_colour()
+                return _ear(
+                    self.config.least_score, pixels, _search(pixels, states.get(ACQUISITION))
                 )
             except AcquisitionError as failure:
                 return str(failure)
@@ -140,40 +141,42 @@ class EarExperiment(MatchExperiment):
         return Fitted(states, tuple(sample.digest for sample in split.training), tuple(remarks))
 
 
-def _ear(least_score: float, pixels: np.ndarray, detector: State | None) -> np.ndarray:
-    """The likeliest ear, or without a detector the whole image."""
-    if detector is not None:
-        found = find_ears(detector, pixels)
-        if not len(found) or found[0, 4] < least_score:
-            raise AcquisitionError(
-                "no ear was found: lower least_score, or use a model without a detector on crops"
-            )
-        x, y, width, height = np.round(found[0, :4]).astype(int)
-        pixels = pixels[y : y + height, x : x + width]
+def _search(pixels: np.ndarray, detector: State | None) -> np.ndarray:
+    """Scored boxes, the best first. Without a detector, the whole image is surely an ear."""
+    if detector is None:
+        return np.array([[0, 0, pixels.shape[1], len(pixels), 1.0]])
+    return find_ears(detector, pixels)
+
+
+def _ear(least_score: float, pixels: np.ndarray, found: np.ndarray) -> Image.Image:
+    if not len(found) or found[0, 4] < least_score:
+        raise AcquisitionError(
+            "no ear was found: lower least_score, or use a model without a detector on crops"
+        )
+    x, y, width, height = np.round(found[0, :4]).astype(int)
+    pixels = pixels[y : y + height, x : x + width]
     if min(pixels.shape[:2]) < _SMALLEST:
         raise AcquisitionError(f"the ear is under {_SMALLEST} pixels a side: too small to identify")
-    if np.ptp(pixels, axis=(0, 1)).max() < 4:
+    crop = shrunk(pixels, _KEPT_SIDE)
+    if np.ptp(crop, axis=(0, 1)).max() < 4:
         raise AcquisitionError("the image is blank")
-    return pixels
+    return crop
 
 
-def _extract(settings: Framing, pixels: np.ndarray, detector: State | None = None) -> np.ndarray:
-    crop = shrunk(_ear(settings.least_score, pixels, detector), _KEPT_SIDE)
+def _input(settings: Framing, pixels: np.ndarray, found: np.ndarray) -> np.ndarray:
+    crop = _ear(settings.least_score, pixels, found)
     if settings.grey:
         return np.asarray(crop.convert("L").resize(settings.size[::-1], Image.Resampling.BILINEAR))
     return np.asarray(crop.resize(settings.size[::-1], Image.Resampling.BICUBIC))
 
 
+def _extract(settings: Framing, pixels: np.ndarray, detector: State | None = None) -> np.ndarray:
+    return _input(settings, pixels, _search(pixels, detector))
+
+
 def _draw(settings: Framing, pixels: np.ndarray, detector: State | None = None) -> Pictures:
-    found = (
-        whole(Image.fromarray(pixels))[None]
-        if detector is None
-        else find_ears(detector, pixels)[:1]
-    )
-    return {
-        "crop": _extract(settings, pixels, detector),
-        "overlay": draw_boxes(pixels, found, side=640),
-    }
+    found = _search(pixels, detector)[:1]
+    return {"overlay": draw_boxes(pixels, found, side=640), "crop": _input(settings, pixels, found)}
 
 
 def _turned(pixels: np.ndarray, degrees: float) -> np.ndarray:
@@ -212,14 +215,13 @@ def _experiment(
 def _predict(config: EarConfig, model: Fitted, path: Path, folder: Path) -> None:
     pixels, pictures = Sample(path.name, path).read_colour(), {}
     detector = model.states.get("detector", model.states.get(ACQUISITION))
+    found = _search(pixels, detector)
     if not config.detects:
-        pictures = _draw(
-            Framing.model_validate(make_recipe(config).acquisition.settings), pixels, detector
-        )
+        pictures["crop"] = _input(_framing(config), pixels, found)
+    found = found[found[:, 4] >= config.least_score]
     if detector is not None:
-        found = find_ears(detector, pixels)
-        pictures["overlay"] = write_boxes(folder, pixels, found[found[:, 4] >= config.least_score])
-    save_pictures(folder, pictures)
+        write_boxes(folder / "boxes.csv", found)
+    save_pictures(folder, pictures | {"overlay": draw_boxes(pixels, found)})
 
 
 def _learned(config: EarConfig) -> set[str]:
