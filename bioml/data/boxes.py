@@ -16,23 +16,26 @@ def mask_boxes(mask: Bool[np.ndarray, "h w"]) -> Float[np.ndarray, "n 4"]:
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "a b"]:
     """Intersection over union."""
-    a, b = a[:, None], b[None]
-    sides = np.minimum(a[..., :2] + a[..., 2:4], b[..., :2] + b[..., 2:4]) - np.maximum(
-        a[..., :2], b[..., :2]
-    )
-    common = np.maximum(sides, 0).prod(axis=2)
-    return common / (a[..., 2:4].prod(axis=2) + b[..., 2:4].prod(axis=2) - common + 1e-9)
+    common = _common_areas(a, b)
+    return common / (a[:, None, 2:4].prod(axis=2) + b[:, 2:4].prod(axis=1) - common + 1e-9)
+
+
+def _common_areas(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "a b"]:
+    ends = np.minimum(a[:, None, :2] + a[:, None, 2:4], b[:, :2] + b[:, 2:4])
+    return np.maximum(ends - np.maximum(a[:, None, :2], b[:, :2]), 0).prod(axis=2)
 
 
 def suppress(
     found: Float[np.ndarray, "n 5"], overlap: float = 0.2, most: int = 20
 ) -> Float[np.ndarray, "m 5"]:
-    """Non-maximum suppression: the best first, without those that overlap a better one."""
+    """Non-maximum suppression: the best first, without those that overlap or lie in a better."""
     rest = found[np.argsort(-found[:, 4], kind="stable")]
     kept: list[np.ndarray] = []
     while len(rest) and len(kept) < most:
         kept.append(rest[0])
-        rest = rest[1:][overlaps(rest[:1], rest[1:])[0] <= overlap]
+        best, rest = rest[:1], rest[1:]
+        inside = _common_areas(best, rest)[0] > 0.7 * rest[:, 2:4].prod(axis=1)
+        rest = rest[(overlaps(best, rest)[0] <= overlap) & ~inside]
     return np.array(kept).reshape(-1, 5)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from bioml.config import Settings
 from bioml.matching import MatchConfig
@@ -52,6 +52,12 @@ class EarConfig(MatchConfig):
     probe_rotation: float = Field(default=0.0, ge=0, le=180)
     augment: Augment = Augment()
     training: Training = Training()
+
+    @model_validator(mode="after")
+    def _keys_suit_the_method(self) -> "EarConfig":
+        if self.detects and (self.probe_rotation or self.detector):
+            raise ValueError("probe_rotation and detector are for identifying, not for a detector")
+        return self
 
     @property
     def detects(self) -> bool:

@@ -80,6 +80,8 @@ class DetectionExperiment(Experiment):
                 f"{self.source} has no readable ear to test on: mark rows as test, or use folds"
             )
         remarks = [*model.remarks, *refit_remark(refits, len(splits))]
+        if not self._has_masks:
+            remarks.append("The data has no masks, so each whole image counts as its ear's box.")
         return DetectionResults(
             photos, self.config.least_score, splits[0].description, remarks, read_log(workdir)
         )

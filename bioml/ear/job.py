@@ -28,6 +28,7 @@ from bioml.job import Cache, Experiment, Fitted, Modality, State, require_run
 from bioml.matching import MatchExperiment
 from bioml.models.ear_cnn import WINDOW
 from bioml.pipeline import ACQUISITION, Comparison, Recipe, Stage
+from bioml.progress import say
 from bioml.stages import draw_vector
 
 _SMALLEST = 8
@@ -108,7 +109,9 @@ class EarExperiment(MatchExperiment):
         states = {}
         if self.config.detector:
             if "detector" not in (finder := self.load_model(self.config.detector)).states:
-                raise InputError(f"detector: {self.config.detector} holds none: train ear/detector")
+                raise InputError(
+                    f"detector: {self.config.detector} is no detector's run: train ear/detector"
+                )
             states[ACQUISITION] = finder.states["detector"]
 
         def read(sample: Sample) -> Image.Image | str:
@@ -150,9 +153,7 @@ def _search(pixels: np.ndarray, detector: State | None) -> np.ndarray:
 
 def _ear(least_score: float, pixels: np.ndarray, found: np.ndarray) -> Image.Image:
     if not len(found) or found[0, 4] < least_score:
-        raise AcquisitionError(
-            "no ear was found: lower least_score, or use a model without a detector on crops"
-        )
+        raise AcquisitionError("no ear was found: lower least_score if there is one")
     x, y, width, height = np.round(found[0, :4]).astype(int)
     pixels = pixels[y : y + height, x : x + width]
     if min(pixels.shape[:2]) < _SMALLEST:
@@ -219,6 +220,8 @@ def _predict(config: EarConfig, model: Fitted, path: Path, folder: Path) -> None
     if not config.detects:
         pictures["crop"] = _input(_framing(config), pixels, found)
     found = found[found[:, 4] >= config.least_score]
+    if not len(found):
+        say(f"{path.name}: no ear was found")
     if detector is not None:
         write_boxes(folder / "boxes.csv", found)
     save_pictures(folder, pictures | {"overlay": draw_boxes(pixels, found)})

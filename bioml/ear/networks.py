@@ -83,6 +83,10 @@ def train_embedding(
     model = backbone_for(backbone)
     if not isinstance(model, Dinov2):
         raise InputError(f"embedding.backbone: {settings.backbone} is no DINOv2: name one")
+    if settings.tuned > model.depth:
+        raise InputError(
+            f"embedding.tuned cannot be {settings.tuned}: there are {model.depth} blocks"
+        )
     features = _all_features(backbone, crops, settings.size)
     mean = features.mean(axis=0)
     if not settings.tuned:
@@ -91,7 +95,7 @@ def train_embedding(
     centres = np.eye(labels.max() + 1, dtype=np.float32)[labels].T @ (features - mean)
     tuned = {
         "norm",
-        *(f"block{n}" for n in range(max(model.depth - settings.tuned, 0), model.depth)),
+        *(f"block{n}" for n in range(model.depth - settings.tuned, model.depth)),
     }
     variables = {
         "params": {

@@ -5,7 +5,6 @@ seed: 0
 method: detector
 detection:
   backbone: timm/resnet18.a1_in1k  # or a folder with its model.safetensors
-least_score: 0.4
 augment:
   zoom: 0.35
   colour: 0.25

@@ -105,7 +105,7 @@ def test_best_keeps_its_detector(best, detector, tmp_path):
     metrics = commands.evaluate(tmp_path / "run")
     assert metrics["fta"] < 0.2
     assert metrics["rank1"] > 0.2
-    with pytest.raises(InputError, match="holds none"):
+    with pytest.raises(InputError, match="no detector's run"):
         commands.train(
             load_config("ear/best", best | {"detector": str(tmp_path / "run")}), tmp_path / "other"
         )

@@ -17,7 +17,9 @@ def test_overlaps_count_pixels(rng):
 
 
 def test_suppression_keeps_the_best_of_each_heap():
-    found = np.array([[1, 0, 10, 10, 0.5], [50, 0, 10, 10, 0.7], [0, 0, 10, 10, 0.9]])
+    found = np.array(
+        [[1, 0, 10, 10, 0.5], [50, 0, 10, 10, 0.7], [0, 0, 10, 10, 0.9], [2, 2, 3, 3, 0.8]]
+    )
     np.testing.assert_array_equal(suppress(found), found[[2, 1]])
     assert suppress(np.zeros((0, 5))).shape == (0, 5)
 
