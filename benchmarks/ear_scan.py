@@ -46,11 +46,12 @@ def pytorch(
     merged = sum(np.pad(KERNELS, ((0, 0), (y, 1 - y), (x, 1 - x))) for y, x in np.ndindex(2, 2))
     fixed, weights = tensor(merged / (4 * 255))[:, None], tensor(params["weights"])[:, None]
     biases, odds = tensor(params["biases"]), tensor(np.diff(params["output"]["kernel"]))
+    start = np.diff(params["output"]["bias"]).item()
 
     def scan(pixels: Any) -> Any:
         maps = functional.conv2d(pixels[None, None].float(), fixed, stride=2)
         units = functional.conv2d(maps, weights, biases, groups=4).sigmoid()
-        return (units[0] * odds[..., None]).sum(0) + np.diff(params["output"]["bias"]).item()
+        return (units[0] * odds[..., None]).sum(0) + start
 
     run = torch.compile(scan) if how == "compiled" else scan
 
