@@ -69,9 +69,10 @@ def opencv(image: np.ndarray, start: np.ndarray) -> Callable[[], Any]:
 
 
 def stretched_inputs() -> tuple[np.ndarray, np.ndarray]:
-    """scikit-image stretches its image to [0, 1]."""
+    """scikit-image stretches its image to [0, 1]. Neither side can move a flat level."""
     image, start = inputs()
-    return (image - image.min()) / np.ptp(image), start
+    ripples = np.random.default_rng(0).uniform(0.1, 0.5, start.shape).astype(np.float32)
+    return (image - image.min()) / np.ptp(image), start * ripples
 
 
 def check(our_mask: np.ndarray, theirs: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from bioml.config import RunConfig
 from bioml.data.protocols import Split
 from bioml.data.samples import Sample
+from bioml.errors import InputError
 
 State = dict[str, Any]  # arrays by name
 Cache = MutableMapping[tuple[str, str], Any]

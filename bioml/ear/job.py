@@ -159,7 +159,7 @@ def _ear(least_score: float, pixels: np.ndarray, found: np.ndarray) -> Image.Ima
     if min(pixels.shape[:2]) < _SMALLEST:
         raise AcquisitionError(f"the ear is under {_SMALLEST} pixels a side: too small to identify")
     crop = shrunk(pixels, _KEPT_SIDE)
-    if np.ptp(crop, axis=(0, 1)).max() < 4:
+    if np.ptp(np.asarray(crop), axis=(0, 1)).max() < 4:
         raise AcquisitionError("the image is blank")
     return crop
 

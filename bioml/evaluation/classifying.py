@@ -63,7 +63,8 @@ class ClassResults:
 
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         values = {
-            name: list(zip(self.samples, hits, strict=True)) for name, hits in self.correct.items()
+            name: list(zip(self.samples, hits.tolist(), strict=True))
+            for name, hits in self.correct.items()
         }
         values |= {name: list(pairs) for name, pairs in self.shares.items() if pairs}
         labels = np.array([sample.label for sample in self.samples])

@@ -90,7 +90,10 @@ def chan_vese(
         moved = materialize((inertia * level + force) / (inertia + length * sum(weights)))
         return moved, jnp.sqrt(_sum((moved - level) ** 2) / level.size)
 
-    level, converged, changes = _solve(advance, _as_level(start, 1), iterations, tolerance)
+    # The scheme cannot move a flat level, so a mask's gets ripples.
+    y, x = np.indices(pixels.shape)
+    ripples = 0.5 + 0.4 * np.sin(0.63 * y + 0.3) * np.sin(0.63 * x + 0.3)
+    level, converged, changes = _solve(advance, _as_level(start, ripples), iterations, tolerance)
     means = region_means(level)
     misfit = _sum((pixels - jnp.where(level > 0, means[0], means[1])) ** 2)
     energy = misfit + length * _sum(_slope(_heaviside(level, 1)))
@@ -209,9 +212,9 @@ def _window(kind: str, sigma: float) -> Callable[[Array], Array]:
     return convolve
 
 
-def _as_level(start: ArrayLike, height: float) -> Array:
+def _as_level(start: ArrayLike, height: ArrayLike) -> Array:
     start = jnp.asarray(start)
-    return (jnp.where(start, height, -height) if start.dtype == bool else start).astype(jnp.float32)
+    return ((2 * start - 1) * height if start.dtype == bool else start).astype(jnp.float32)
 
 
 def _heaviside(level: Array, epsilon: float) -> Array:

@@ -12,7 +12,7 @@ from bioml.errors import AcquisitionError
 from bioml.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges
 
 _SMALLEST = 24
-_WEAKEST_EDGES = 0.01
+_WEAKEST_EDGES = 0.1
 
 _find_edges = tuned_jit(find_edges)
 
@@ -24,7 +24,7 @@ class Frame(NamedTuple):
     canvas: np.ndarray
     turns: int
     edges: Edges
-    border: list[tuple[int, int]]  # what was cut off the raw image, along each axis
+    border: np.ndarray  # what was cut off the raw image, along each axis
 
     def mask(self, sides: Float[np.ndarray, "2 columns"]) -> Bool[np.ndarray, "h w"]:
         """What lies between the sides, in the raw image."""
@@ -44,10 +44,11 @@ def check_picture(image: Float[np.ndarray, "h w"]) -> None:
 
 def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
     check_picture(image)
-    border = [_bars(image), _bars(image.T)]
-    image = image[
-        tuple(slice(a, size - b) for (a, b), size in zip(border, image.shape, strict=True))
-    ]
+    border = np.zeros((2, 2), int)
+    for axis in (1, 0, 1):  # One bar can hide where another ends.
+        first, last = _bars(image.swapaxes(0, axis))
+        border[axis] += first, last
+        image = image.swapaxes(0, axis)[first : image.shape[axis] - last].swapaxes(0, axis)
     check_picture(image)
     frames = []
     for turns in (0, 1):

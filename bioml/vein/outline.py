@@ -68,8 +68,8 @@ def find_edges(canvas: Float[ArrayLike, "rows columns"]) -> Edges:
     # In noise, or any busy texture, every line looks somewhat like an edge.
     weaker = jnp.minimum(strengths[dark, first], strengths[1 - dark, second])
     apart = jnp.abs(lines[1, 1] - lines[0, 1]) * 0.3 * COLUMNS < 0.7 * (second - first)
-    usual = jnp.median(strengths)
-    return Edges(lines, 1.0 - 2 * dark, (scores.max() - usual) * apart * (weaker > 1.3 * usual))
+    stands_out = weaker > 1.45 * jnp.median(strengths)
+    return Edges(lines, 1.0 - 2 * dark, scores.max() * apart * stands_out)
 
 
 def trace(

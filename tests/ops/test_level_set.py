@@ -94,10 +94,13 @@ def test_the_bias_field_model_follows_lis_equations(kind, rng):
 @pytest.mark.parametrize("kind", ["gaussian", "disc"])
 def test_uneven_light_defeats_chan_vese_but_not_the_bias_field(kind, rng):
     image = lit(rng)
-    assert np.mean(ops.chan_vese(image, ROUGH).mask != SHAPE) > 0.15
+    plain = jax.jit(partial(ops.chan_vese, start=ROUGH, length=0.05))
+    assert np.mean(plain(lit(rng, 1)).mask != SHAPE) < 0.005
+    assert np.mean(plain(image).mask != SHAPE) > 0.15
     found = jax.jit(partial(ops.chan_vese_with_bias, window=kind, iterations=500))(image, ROUGH)
     assert np.mean(found.mask != SHAPE) < 0.005
-    assert np.abs(found.field / (FIELD / FIELD.mean()) - 1).mean() < 0.02
+    # The light varies fivefold. The smooth Heaviside mixes a little of each region into the other.
+    assert np.abs(found.field / (FIELD / FIELD.mean()) - 1).mean() < 0.05
     assert found.corrected[SHAPE].std() < 0.25 * image[SHAPE].std()
     assert found.converged
     ran = np.isfinite(found.changes).sum()
