@@ -97,7 +97,7 @@ class MatchExperiment(Experiment):
             cases = self._mask_cases(splits[0], fitted)
             if cases:
                 return LocatingResults(
-                    cases, "masks alone, as no subject has two images", [], [], {}, MASK_FIGURES
+                    "masks alone, as no subject has two images", [], [], cases, {}, MASK_FIGURES
                 )
         for split in splits:
             self._check(split, all_pairs)
@@ -145,7 +145,7 @@ class MatchExperiment(Experiment):
             remarks=list(dict.fromkeys(remarks)),
             explain=lambda sample: pipeline.explain(self.recipe, shown, sample),
             acquire=self.recipe.acquirer(shown),
-            masks=LocatingResults(cases, "", [], [], {}, MASK_FIGURES) if cases else None,
+            masks=LocatingResults("", [], [], cases, {}, MASK_FIGURES) if cases else None,
         )
 
     def _as_tested(self, split: Split) -> Split:

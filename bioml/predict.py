@@ -28,7 +28,7 @@ def predict(
     config, model = open_run(runs.locate(workdir), overrides or {})
     kind, out = modality(config.modality), Path(out)
     paths = list(dict.fromkeys(path.resolve() for path in _find(kind, inputs, out.resolve())))
-    failures, table = {}, None
+    failures, table, written = {}, None, 0
     with locked(out):
         index = _read_index(out / _INDEX)
         folders = _folder_names(paths, index, out)
@@ -41,11 +41,12 @@ def predict(
                             table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
                         _move_files(scratch, out / folders[path])
                     index[str(path)] = folders[path], ""
+                    written += 1
                 except AcquisitionError as failure:
                     failures[path] = str(failure)
                     index[str(path)] = index.get(str(path), ("",))[0], str(failure)
         finally:
-            if any(not failure for _, failure in index.values()):
+            if written:
                 with staged(out) as scratch:
                     rows = ((path, *entry) for path, entry in index.items())
                     write_csv(scratch / _INDEX, [("path", "folder", "failure"), *rows])
@@ -57,7 +58,7 @@ def predict(
     if len(failures) == len(paths):
         raise InputError(messages[0] + f" (all {len(paths)} inputs failed)" * (len(paths) > 1))
     say_some(messages)
-    say(f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}")
+    say(f"Wrote {written} of {len(paths)} inputs to {out}")
     return failures
 
 

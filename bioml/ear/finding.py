@@ -83,7 +83,7 @@ class DetectionExperiment(Experiment):
         if not self._has_masks:
             remarks.append("The data has no masks, so each whole image counts as its ear's box.")
         return DetectionResults(
-            photos, self.config.least_score, splits[0].description, remarks, read_log(workdir)
+            splits[0].description, remarks, read_log(workdir), photos, self.config.least_score
         )
 
     def _fit(self, split: Split, workdir: Path) -> Fitted:

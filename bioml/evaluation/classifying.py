@@ -12,6 +12,7 @@ from jaxtyping import Float
 from bioml.config import RunConfig
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import resampled_counts
+from bioml.evaluation.trained import TrainedResults
 from bioml.files import write_csv
 
 _MISTAKES_SHOWN = 12
@@ -20,7 +21,7 @@ _GROUPS = 10
 
 
 @dataclass(frozen=True)
-class ClassResults:
+class ClassResults(TrainedResults):
     """A sample that failed has nan probabilities, and counts as wrong.
 
     `coarser` names further accuracies, each by the classes that it merges. `shares` holds further
@@ -33,9 +34,6 @@ class ClassResults:
     failures: Mapping[Sample, str]
     coarser: Mapping[str, Mapping[str, str]]
     shares: Mapping[str, Sequence[tuple[Sample, float]]]
-    protocol: str
-    remarks: list[str]
-    log: list[dict[str, float]]
     draw: Callable[[Sample], np.ndarray]
 
     @cached_property
@@ -111,13 +109,8 @@ class ClassResults:
                 **{name: len(pairs) for name, pairs in self.shares.items() if pairs},
             },
             "failures": [{"path": s.name, "reason": reason} for s, reason in self.failures.items()],
-            "synthetic": config.data is None,
-            "protocol": self.protocol,
-            "remarks": self.remarks,
+            **self._about(config),
         }
-
-    def curves(self) -> dict[str, list[float]]:
-        return {name: [record[name] for record in self.log] for name in (self.log or [{}])[0]}
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
         from bioml.evaluation import plots, report  # Matplotlib is slow to import.

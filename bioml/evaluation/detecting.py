@@ -13,6 +13,7 @@ from bioml.config import RunConfig
 from bioml.data.boxes import draw_boxes, overlaps
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import resampled_counts
+from bioml.evaluation.trained import TrainedResults
 from bioml.files import write_csv
 
 IOU = 0.5
@@ -39,12 +40,9 @@ class Photo(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DetectionResults:
+class DetectionResults(TrainedResults):
     photos: Sequence[Photo]
     threshold: float
-    protocol: str
-    remarks: list[str]
-    log: list[dict[str, float]]
 
     @cached_property
     def _ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -99,13 +97,8 @@ class DetectionResults:
                 "failures": len(failures),
             },
             "failures": failures,
-            "synthetic": config.data is None,
-            "protocol": self.protocol,
-            "remarks": self.remarks,
+            **self._about(config),
         }
-
-    def curves(self) -> dict[str, list[float]]:
-        return {name: [record[name] for record in self.log] for name in (self.log or [{}])[0]}
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
         from bioml.evaluation import plots, report  # Matplotlib is slow to import.

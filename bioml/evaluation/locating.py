@@ -18,6 +18,7 @@ from bioml.data.images import to_picture
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.intervals import resampled_counts
+from bioml.evaluation.trained import TrainedResults
 from bioml.files import write_csv
 
 MASK_FIGURES = ("dice", "iou", "tp", "fp")
@@ -76,13 +77,10 @@ def _plain(figures: dict[str, Any]) -> dict[str, float | None]:
 
 
 @dataclass(frozen=True)
-class LocatingResults:
-    """Figures pool the voxels and points of all cases. `log` is the training's."""
+class LocatingResults(TrainedResults):
+    """Figures pool the voxels and points of all cases."""
 
     cases: Sequence[Case]
-    protocol: str
-    remarks: list[str]
-    log: list[dict[str, float]]
     facts: dict[str, int]
     figures: tuple[str, ...]  # MASK_FIGURES or PORE_FIGURES
 
@@ -115,13 +113,8 @@ class LocatingResults:
             },
             **self.facts,
             "failures": failures,
-            "synthetic": config.data is None,
-            "protocol": self.protocol,
-            "remarks": self.remarks,
+            **self._about(config),
         }
-
-    def curves(self) -> dict[str, list[float]]:
-        return {name: [record[name] for record in self.log] for name in (self.log or [{}])[0]}
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
         from bioml.evaluation import plots, report  # Matplotlib is slow to import.

@@ -106,7 +106,7 @@ class OctExperiment(Experiment):
             facts = dict(zip(("weights", "multiply_adds", "memory_traffic"), cost, strict=True))
         remarks = refit_remark(refits, len(splits))
         return LocatingResults(
-            cases, splits[0].description, remarks, read_log(workdir), facts, PORE_FIGURES
+            splits[0].description, remarks, read_log(workdir), cases, facts, PORE_FIGURES
         )
 
     def _fit(self, split: Split, workdir: Path) -> Fitted:

@@ -15,15 +15,15 @@ def results(samples, probabilities, failures=None):
     coarser = {"accuracy_4": {"b": "a"}}
     picture = np.zeros((8, 8), np.uint8)
     return ClassResults(
+        "",
+        [],
+        [],
         samples,
         CLASSES,
         np.array(probabilities),
         failures or {},
         coarser,
         {},
-        "",
-        [],
-        [],
         lambda _: picture,
     )
 

@@ -36,7 +36,7 @@ def test_average_precision_by_hand():
         Photo(Sample(str(n), np.zeros(1), str(n)), np.array(true), np.reshape(found, (-1, 5)))
         for n, (true, found) in enumerate(rows)
     ]
-    metrics = DetectionResults(photos, 0.5, "", [], []).metrics(RunConfig(modality="ear"))
+    metrics = DetectionResults("", [], [], photos, 0.5).metrics(RunConfig(modality="ear"))
     assert [metrics[name] for name in ("ap", "precision", "recall")] == pytest.approx(
         [(1 + 0.6 + 0.6) / 4, 0.5, 0.5]
     )

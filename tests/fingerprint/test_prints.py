@@ -27,7 +27,7 @@ def singular_points(angles):
 
 
 @pytest.mark.parametrize(
-    ("label", "counts"), zip("ATLRW", [{0}, {0, 1}, {1}, {1}, {2}], strict=True)
+    ("label", "counts"), list(zip("ATLRW", [{0}, {0, 1}, {1}, {1}, {2}], strict=True))
 )
 def test_patterns_have_their_class_s_cores_and_deltas(label, counts, rng):
     for _ in range(8):
