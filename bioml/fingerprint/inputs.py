@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 from PIL import Image, ImageDraw
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from bioml import ops
 from bioml.cpu import tuned_jit
@@ -20,6 +20,7 @@ FIELD = 96, 96, 6
 _SIDE = 480
 _SMALLEST = 160
 _FINE = 0.025  # the least share of the contrast that is as fine as ridges
+_MOST_RIDGES = 115  # across one rolled print; four fingers side by side have more
 _RIDGED = 0.1  # the least share of a frame with coherent ridges
 
 _orientations = tuned_jit(ops.ridge_orientations)
@@ -30,7 +31,7 @@ def prepare(config: FingerprintConfig, image: Float[np.ndarray, "h w"]) -> np.nd
     framed = _frame(image)
     square = _square(framed, _SIDE)
     field = np.asarray(_orientations(square))
-    _require_ridges(framed.shape, square, field)
+    _require_ridges(framed, square, field)
     if config.network.kind == "field":
         return field.astype(np.float16)
     pixels = _square(framed, config.scan.side)
@@ -131,13 +132,14 @@ def warp_field(settings: Augment, key: Array, field: Array) -> Array:
     )
 
 
-def _require_ridges(shape: tuple[int, ...], square: np.ndarray, field: np.ndarray) -> None:
-    height, width = shape
+def _require_ridges(framed: np.ndarray, square: np.ndarray, field: np.ndarray) -> None:
+    height, width = shape = framed.shape
     if max(shape) < _SMALLEST:
         raise AcquisitionError(
             f"the print is under {_SMALLEST} pixels long: too small to show its ridges"
         )
-    if not 0.4 < width / height < 1.6:
+    several = width > 1.2 * height and _ridges_across(framed) > _MOST_RIDGES
+    if several or not 0.4 < width / height < 1.6:
         raise AcquisitionError("too long or too wide for one upright print: cut each print out")
     top, left = (round(len(field) * (1 - side / max(shape)) / 2) for side in shape)
     own = field[top : len(field) - top, left : len(field) - left]
@@ -146,6 +148,14 @@ def _require_ridges(shape: tuple[int, ...], square: np.ndarray, field: np.ndarra
     fine = np.median(np.abs(square - ndimage.uniform_filter(square, 9))) / square.std()
     if ridged < _RIDGED or fine < _FINE:
         raise AcquisitionError("no fingerprint: too little of the image shows ridges")
+
+
+def _ridges_across(image: np.ndarray) -> int:
+    """How many ridges would fit along the longer side: the peak of the slopes' spectrum."""
+    power = np.abs(fft.rfft2(_square(image, 768) - image.mean())) ** 2
+    waves = np.hypot(fft.fftfreq(768, 1 / 768)[:, None], np.arange(385)).astype(int)
+    rings = np.bincount(waves.ravel(), (power * waves**2).ravel())[:300]
+    return int(ndimage.gaussian_filter1d(rings, 6).argmax())
 
 
 def _frame(image: np.ndarray) -> np.ndarray:

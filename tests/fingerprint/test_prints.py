@@ -76,6 +76,12 @@ def test_what_is_no_print_is_refused(kind, rng):
         prepare(FIELD, np.float32(image))
 
 
+def test_a_card_of_prints_is_refused():
+    prints = [as_grey(Print(label="W", finger=(n,)).render()) for n in range(6)]
+    with pytest.raises(AcquisitionError, match="cut each print out"):
+        prepare(FIELD, np.block([prints[:3], prints[3:]]))
+
+
 def test_wsq_files_are_read_and_truncated_ones_refused(tmp_path):
     pixels = Print(label="W", finger=(2,)).render()
     Image.fromarray(pixels).save(tmp_path / "a.wsq")
