@@ -18,6 +18,7 @@ from bioml.ops.fusion import materialize
 
 FIELD = 96, 96, 6
 _SIDE = 480
+_CELL = _SIDE // FIELD[0]
 _SMALLEST = 160
 _FINE = 0.025  # the least share of the contrast that is as fine as ridges
 _MOST_RIDGES = 115  # across one rolled print; four fingers side by side have more
@@ -139,13 +140,14 @@ def _require_ridges(framed: np.ndarray, square: np.ndarray, field: np.ndarray) -
             f"the print is under {_SMALLEST} pixels long: too small to show its ridges"
         )
     several = width > 1.2 * height and _ridges_across(framed) > _MOST_RIDGES
-    if several or not 0.4 < width / height < 1.6:
+    if several or not 0.33 < width / height < 1.6:
         raise AcquisitionError("too long or too wide for one upright print: cut each print out")
     top, left = (round(len(field) * (1 - side / max(shape)) / 2) for side in shape)
     own = field[top : len(field) - top, left : len(field) - left]
     ridged = np.mean((np.hypot(own[..., 2], own[..., 3]) > 0.35) & (own[..., 4] > 0.4))
     # The field is blind to contrast, so it finds directions in smooth shading too.
-    fine = np.median(np.abs(square - ndimage.uniform_filter(square, 9))) / square.std()
+    pixels = square[_CELL * top : _SIDE - _CELL * top, _CELL * left : _SIDE - _CELL * left]
+    fine = np.median(np.abs(pixels - ndimage.uniform_filter(pixels, 9))) / pixels.std()
     if ridged < _RIDGED or fine < _FINE:
         raise AcquisitionError("no fingerprint: too little of the image shows ridges")
 
