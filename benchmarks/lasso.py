@@ -30,15 +30,13 @@ def ours(signals: np.ndarray, atoms: np.ndarray) -> Callable[[], Any]:
     import jax
 
     from bioml import ops
-    from bioml.cpu import threads, tuned_jit
+    from bioml.cpu import tuned_jit
+    from bioml.parallel import on_devices
 
     solve = tuned_jit(partial(ops.lasso, dictionary=atoms, penalty=PENALTY))
 
     def work() -> Any:
-        with threads() as pool:
-            parts = list(
-                pool.map(lambda part: jax.block_until_ready(solve(part)), np.split(signals, 20))
-            )
+        parts = list(on_devices(lambda p: jax.block_until_ready(solve(p)), np.split(signals, 20)))
         return signals, atoms, lambda: np.vstack([part.dense(len(atoms)) for part in parts])
 
     return work

@@ -55,15 +55,13 @@ def templates() -> tuple[np.ndarray]:
 
 def our_match(veins: np.ndarray) -> Callable[[], Any]:
     from bioml import ops
-    from bioml.cpu import threads, tuned_jit
+    from bioml.cpu import tuned_jit
+    from bioml.parallel import on_devices
 
     match = tuned_jit(partial(ops.miura_match, veins[:8], shift=(SHIFT, SHIFT)))
 
     def work() -> Any:
-        with threads() as pool:
-            return np.hstack(
-                list(pool.map(lambda part: np.asarray(match(part)), np.split(veins, 16)))
-            )
+        return np.hstack(list(on_devices(lambda p: np.asarray(match(p)), np.split(veins, 16))))
 
     return work
 

@@ -5,7 +5,7 @@ import difflib
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from ruamel.yaml import YAML
@@ -36,6 +36,17 @@ class Settings(BaseModel):
         return {} if value is None and isinstance(field.default, Settings) else value
 
 
+class Plugin(NamedTuple):
+    """A user's function or Flax module, and for a matcher's module how to train it."""
+
+    part: Any
+    training: Any = None
+
+    @property
+    def label(self) -> str:
+        return str(getattr(self.part, "__name__", type(self.part).__name__))
+
+
 class RunConfig(Settings):
     """The keys of every config, and the part that each section plays.
 
@@ -43,14 +54,32 @@ class RunConfig(Settings):
     neither. It holds the adjustable keys, but a command may override them.
     """
 
-    EVALUATION_KEYS: ClassVar[frozenset[str]] = frozenset({"seed", "data"})
+    EVALUATION_KEYS: ClassVar[frozenset[str]] = frozenset({"seed", "data", "data_root"})
     TRAINING_KEYS: ClassVar[frozenset[str]] = frozenset()
     ADJUSTABLE_KEYS: ClassVar[frozenset[str]] = frozenset()
-    PATH_KEYS: ClassVar[tuple[str, ...]] = ("data",)
+    PATH_KEYS: ClassVar[tuple[str, ...]] = ("data", "data_root")
+    PLUGIN_KEYS: ClassVar[Mapping[str, Any]] = {}  # what a plug-in needs of the other keys
 
     modality: str
     seed: int = Field(default=0, ge=0)
     data: str | None = Field(default=None, min_length=1)
+    data_root: str | None = Field(default=None, min_length=1)
+    plugin: str | None = None  # Only a label: a config never imports or runs code.
+    _plugged: Plugin | None = None
+
+    @property
+    def plugged(self) -> Plugin:
+        if self._plugged is None:
+            raise InputError(
+                f"this model has a part written in Python, {self.plugin}: "
+                "pass that to bioml.load or bioml.fit as plugin="
+            )
+        return self._plugged
+
+    def with_plugin(self, source: "Plugin | RunConfig | None") -> Self:
+        config = self.model_copy()
+        config._plugged = source._plugged if isinstance(source, RunConfig) else source
+        return config
 
 
 Schema = TypeVar("Schema", bound=Settings)

@@ -1,4 +1,4 @@
-"""The two ways in which input can be unusable."""
+"""The ways in which input can be unusable."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,11 @@ class InputError(ValueError):
 
 class AcquisitionError(ValueError):
     """One sample cannot be processed: a failure to acquire. The message is the reason."""
+
+
+class UnreadableError(AcquisitionError):
+    """The file is no image at all."""
+
+
+class UnlabelledError(InputError):
+    """A folder does not say whose its images are."""

@@ -3,12 +3,13 @@
 import csv
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
-from charset_normalizer import from_bytes
 from filelock import FileLock, Timeout
 
 from bioml.errors import InputError
@@ -18,6 +19,8 @@ MOST_TEXT_BYTES = 200 * 2**20
 
 def read_text(path: Path) -> str:
     """A text file in whichever encoding it was saved."""
+    from charset_normalizer import from_bytes
+
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is larger than {MOST_TEXT_BYTES >> 20} MiB: split it")
     text = from_bytes(path.read_bytes()).best()
@@ -37,10 +40,13 @@ def spreadsheet_safe(text: str) -> str:
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in rows
-        )
+        print_csv(rows, file)
+
+
+def print_csv(rows: Iterable[Iterable[object]], file: TextIO | None = None) -> None:
+    csv.writer(file or sys.stdout, lineterminator="\n").writerows(
+        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """The registered modalities, and their configs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from bioml.config import RunConfig, Tree, find_config, read_config, validate, with_values
+from bioml.data.layouts import Layout
+from bioml.data.samples import Sample
 from bioml.errors import InputError
 from bioml.job import Modality
 
@@ -23,6 +26,17 @@ MODALITIES = {
 
 def modality(name: str) -> Modality:
     return resolve_name(MODALITIES[name])
+
+
+def layouts_of(name: str) -> Sequence[Layout]:
+    """Without importing the rest of the modality."""
+    module = f"bioml.{name}.databases"
+    return resolve_name(f"{module}:LAYOUTS") if find_spec(module) else ()
+
+
+def load_samples(config: RunConfig) -> list[Sample]:
+    """The config's data, or its synthetic samples."""
+    return modality(config.modality).load_samples(config)
 
 
 def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> RunConfig:
@@ -44,6 +58,6 @@ def make_config(tree: Tree, source: str) -> RunConfig:
     absolute = {
         key: str(Path(path).expanduser().absolute())
         for key in schema.PATH_KEYS
-        if (path := attrgetter(key)(config)) and not path.startswith(BUILTIN)
+        if (path := attrgetter(key)(config)) and not path.startswith((BUILTIN, "tfds:"))
     }
     return validate(schema, with_values(tree, absolute), source)

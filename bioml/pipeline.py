@@ -5,7 +5,7 @@ shapes and is compiled once, so a sample's result does not depend on the samples
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from joblib import Parallel, delayed
 
 from bioml.config import Settings
-from bioml.cpu import threads, tuned_jit
+from bioml.cpu import tuned_jit
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.job import Cache, Fitted, State
+from bioml.parallel import on_devices, on_hosts, replicas, spread
 from bioml.progress import progress
 
 Outcome = np.ndarray | AcquisitionError
@@ -29,13 +30,14 @@ Outcome = np.ndarray | AcquisitionError
 ACQUISITION = "acquisition"  # the name of its state, among the stages'
 
 _BATCH = 16
+_FEW = 3  # samples, which are not worth filling up to a batch
 _CHUNK = 256
 _WORTH_WORKERS = 400  # samples; for fewer, starting processes costs more than it saves
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`apply(settings, state, value)` maps one sample, in JAX.
+    """`apply(settings, state, value)` maps one sample: in JAX, unless it is not `compiled`.
 
     `fit(settings, values, labels)` returns the state, and a remark if the user should know of one.
     """
@@ -45,15 +47,20 @@ class Stage:
     apply: Callable[[Any, State, Array], Array]
     draw: Callable[[np.ndarray], np.ndarray]
     fit: Callable[[Any, np.ndarray, np.ndarray], tuple[State, str | None]] | None = None
+    compiled: bool = True
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`score(settings, probes, references)` gives the similarities within a `tile`, in JAX."""
+    """`score(settings, probes, references)` gives the similarities within a `tile`, in JAX.
+
+    None is above the `best`.
+    """
 
     settings: Settings
     score: Callable[[Any, Array, Array], Array]
     tile: tuple[int, int]
+    best: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,12 @@ class Recipe:
     acquisition: Acquisition
     stages: tuple[Stage, ...]
     comparison: Comparison
+    trained_apart: frozenset[str] = frozenset()  # states that the modality's own training gives
 
     @property
     def learned(self) -> set[str]:
         """The names of the states that fitting gives."""
-        stages = {stage.name for stage in self.stages if stage.fit}
+        stages = {stage.name for stage in self.stages if stage.fit} | self.trained_apart
         return stages | ({ACQUISITION} if self.acquisition.fit else set())
 
     def acquirer(self, fitted: Fitted) -> Acquisition:
@@ -79,9 +87,73 @@ class Features(NamedTuple):
     failures: dict[Sample, str]
 
 
-def fit(recipe: Recipe, samples: Sequence[Sample], cache: Cache | None = None) -> Fitted:
+class Extractor:
+    """A fitted recipe, ready on the devices."""
+
+    def __init__(self, recipe: Recipe, fitted: Fitted, cache: Cache | None = None) -> None:
+        self._recipe, self._cache, self._states = recipe, cache, replicas(fitted.states)
+        self._keys = _stage_keys(recipe, fitted) if cache is not None else []
+
+    def outcomes(self, samples: Sequence[Sample], depth: int | None = None) -> Iterator[Outcome]:
+        """What each sample is after that many stages, or after all. All hosts must call it."""
+        depth = len(self._recipe.stages) if depth is None else depth
+        workers = len(samples) >= _WORTH_WORKERS
+        for start in progress(range(0, len(samples), _CHUNK), "Processing images"):
+            recall = partial(self._recall, depth=depth, workers=workers)
+            yield from on_hosts(recall, samples[start : start + _CHUNK])
+
+    def acquire(self, samples: Sequence[Sample], workers: bool) -> list[Outcome]:
+        def one(sample: Sample) -> Outcome:
+            return self._recipe.acquirer(Fitted(self._states()))(sample)
+
+        acquisition = self._recipe.acquisition
+        if acquisition.uses_jax or not workers:
+            return list(on_devices(one, samples))
+        return list(Parallel(-1, batch_size=_BATCH)(map(delayed(acquisition), samples)))
+
+    def advance(self, stage: Stage, inputs: Sequence[Outcome]) -> list[Outcome]:
+        """Failures stay as they are."""
+
+        def run(batch: np.ndarray) -> Any:
+            state = self._states().get(stage.name, {})
+            if not stage.compiled:
+                return [stage.apply(stage.settings, state, value) for value in batch]
+            return np.asarray(_apply_batch(stage.apply, stage.settings, state, batch))
+
+        usable = [value for value in inputs if isinstance(value, np.ndarray)]
+        size = _BATCH if stage.compiled and len(usable) > _FEW else 1
+        outputs = iter(
+            [value for done in on_devices(run, _batches(usable, size)) for value in done]
+        )
+        return [next(outputs) if isinstance(value, np.ndarray) else value for value in inputs]
+
+    def _compute(self, chunk: Sequence[Sample], depth: int, workers: bool) -> list[Outcome]:
+        if not depth:
+            return self.acquire(chunk, workers)
+        return self.advance(self._recipe.stages[depth - 1], self._recall(chunk, depth - 1, workers))
+
+    def _recall(self, chunk: Sequence[Sample], depth: int, workers: bool) -> list[Outcome]:
+        if (cache := self._cache) is None:
+            return self._compute(chunk, depth, workers)
+        stage = self._keys[depth]
+        known = {s: cache[key] for s in chunk if (key := (stage, s.digest)) in cache}
+        if missing := [sample for sample in chunk if sample not in known]:
+            known |= dict(zip(missing, self._compute(missing, depth, workers), strict=True))
+            cache.update({(stage, sample.digest): known[sample] for sample in missing})
+        return [known[sample] for sample in chunk]
+
+
+def fit(
+    recipe: Recipe,
+    samples: Sequence[Sample],
+    cache: Cache | None = None,
+    given: dict[str, State] | None = None,
+) -> Fitted:
     """Fit the stages that learn, in order, on the samples that can be processed."""
-    fitted, digests = Fitted(), tuple(sample.digest for sample in samples if recipe.learned)
+    fitted, digests = (
+        Fitted(given or {}),
+        tuple(sample.digest for sample in samples if recipe.learned),
+    )
     if recipe.acquisition.fit:
         state, remarks = recipe.acquisition.fit(recipe.acquisition.settings, samples)
         fitted = Fitted({ACQUISITION: state}, digests, tuple(remarks))
@@ -114,8 +186,9 @@ def explain(recipe: Recipe, fitted: Fitted, sample: Sample) -> Pictures:
     """A picture of every stage, for a sample that can be processed."""
     acquire = recipe.acquirer(fitted)
     pictures, value = acquire.apply(acquire.draw, sample), np.asarray(acquire(sample))
+    extractor = Extractor(recipe, fitted)
     for stage in recipe.stages:
-        (value,) = _apply(stage, fitted.states.get(stage.name, {}), [value])
+        value = np.asarray(extractor.advance(stage, [value])[0])
         pictures[stage.name] = stage.draw(value)
     return pictures
 
@@ -124,66 +197,56 @@ def compare(
     comparison: Comparison,
     probes: Sequence[np.ndarray],
     references: Sequence[np.ndarray],
-    *,
-    above_diagonal: bool = False,
+    wanted: Bool[np.ndarray, "probes references"] | None = None,
 ) -> Float[np.ndarray, "probes references"]:
-    """Score all pairs, tile by tile. With `above_diagonal`, tiles wholly below it stay nan."""
-    scores = np.full((len(probes), len(references)), np.nan, np.float32)
+    """Score all pairs. Tiles that hold no `wanted` pair stay nan. All hosts must call it."""
     height, width = comparison.tile
-    columns = [jax.device_put(tile) for tile in _batches(references, width)]
+    columns = replicas(list(_batches(references, width)))
 
-    def fill(top: int) -> None:
+    def band(top: int) -> np.ndarray:
+        scores = np.full((height, len(columns()), width), np.nan, np.float32)
         (rows,) = _batches(probes[top : top + height], height)
-        for n in range(top // width if above_diagonal else 0, len(columns)):
-            tile = np.asarray(_score_tile(comparison.score, comparison.settings, rows, columns[n]))
-            target = scores[top : top + height, n * width : (n + 1) * width]
-            target[:] = tile[: target.shape[0], : target.shape[1]]
+        for n, tile in enumerate(columns()):
+            if wanted is None or wanted[top : top + height, n * width : (n + 1) * width].any():
+                scores[:, n] = _score_tile(comparison.score, comparison.settings, rows, tile)
+        return scores.reshape(height, -1)[: len(probes) - top, : len(references)]
 
-    with threads() as pool:
-        jobs = [pool.submit(fill, top) for top in range(0, len(probes), height)]
-        for job in progress(jobs, "Comparing"):
-            job.result()
+    scores, tops = (
+        np.empty((len(probes), len(references)), np.float32),
+        range(0, len(probes), height),
+    )
+    for top, rows in zip(tops, spread(band, tops, "Comparing"), strict=True):
+        scores[top : top + height] = rows
     return scores
+
+
+def scan(
+    comparison: Comparison, probes: Sequence[np.ndarray], tiles: Iterable[np.ndarray]
+) -> Iterator[Float[np.ndarray, "probes references"]]:
+    """Scores against references that come in stacks of up to a tile's width, and are not kept."""
+    height, width = comparison.tile
+    bands = replicas(list(_batches(probes, height if len(probes) > height // 4 else 1)))
+
+    def score(references: np.ndarray) -> np.ndarray:
+        missing = [(0, width - len(references))] + [(0, 0)] * (references.ndim - 1)
+        tile = jax.device_put(np.pad(references, missing) if missing[0][1] else references)
+        scores = [
+            _score_tile(comparison.score, comparison.settings, rows, tile) for rows in bands()
+        ]
+        return np.concatenate(scores)[: len(probes), : len(references)]
+
+    return on_devices(score, tiles)
 
 
 def _run(
     recipe: Recipe, fitted: Fitted, samples: Sequence[Sample], depth: int, cache: Cache | None
 ) -> Features:
-    keys = _stage_keys(recipe, fitted)[: depth + 1] if cache is not None else []
-    states = jax.device_put(fitted.states)
-    acquire = recipe.acquirer(Fitted(states))
-    workers = Parallel(
-        -1 if len(samples) >= _WORTH_WORKERS else 1, batch_size=_BATCH, max_nbytes=None
-    )
-
-    def compute(chunk: Sequence[Sample], depth: int) -> list[Outcome]:
-        if not depth and acquire.uses_jax:
-            with threads() as pool:
-                return list(pool.map(acquire, chunk))
-        if not depth:
-            return list(workers(map(delayed(acquire), chunk)))
-        stage, inputs = recipe.stages[depth - 1], recall(chunk, depth - 1)
-        usable = [value for value in inputs if isinstance(value, np.ndarray)]
-        outputs = iter(_apply(stage, states.get(stage.name, {}), usable))
-        return [next(outputs) if isinstance(value, np.ndarray) else value for value in inputs]
-
-    def recall(chunk: Sequence[Sample], depth: int) -> list[Outcome]:
-        if cache is None:
-            return compute(chunk, depth)
-        known = {s: cache[key] for s in chunk if (key := (keys[depth], s.digest)) in cache}
-        if missing := [sample for sample in chunk if sample not in known]:
-            known |= dict(zip(missing, compute(missing, depth), strict=True))
-            cache.update({(keys[depth], sample.digest): known[sample] for sample in missing})
-        return [known[sample] for sample in chunk]
-
-    features = Features({}, {})
-    for start in progress(range(0, len(samples), _CHUNK), "Processing images"):
-        chunk = samples[start : start + _CHUNK]
-        for sample, outcome in zip(chunk, recall(chunk, depth), strict=True):
-            if isinstance(outcome, np.ndarray):
-                features.values[sample] = outcome
-            else:
-                features.failures[sample] = str(outcome)
+    features, outcomes = Features({}, {}), Extractor(recipe, fitted, cache).outcomes(samples, depth)
+    for sample, outcome in zip(samples, outcomes, strict=True):
+        if isinstance(outcome, np.ndarray):
+            features.values[sample] = outcome
+        else:
+            features.failures[sample] = str(outcome)
     return features
 
 
@@ -197,15 +260,6 @@ def _stage_keys(recipe: Recipe, fitted: Fitted) -> list[str]:
             running.update(np.ascontiguousarray(array).data)
         keys.append(running.hexdigest())
     return keys
-
-
-def _apply(stage: Stage, state: State, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-    def run(batch: np.ndarray) -> np.ndarray:
-        return np.asarray(_apply_batch(stage.apply, stage.settings, state, batch))
-
-    with threads() as pool:
-        batches = pool.map(run, _batches(values, _BATCH))
-        return [value for batch in batches for value in batch][: len(values)]
 
 
 def _batches(values: Sequence[np.ndarray], size: int) -> Iterator[np.ndarray]:

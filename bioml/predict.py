@@ -2,18 +2,25 @@
 
 import csv
 import itertools
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bioml import runs
-from bioml.commands import open_run
+import numpy as np
+from PIL import Image
+
+from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
-from bioml.files import locked, spreadsheet_safe, staged, write_csv
-from bioml.job import Modality
+from bioml.files import spreadsheet_safe, staged, write_csv
+from bioml.job import Modality, Output, Table
 from bioml.modalities import modality
-from bioml.progress import progress, say, say_some
+from bioml.model import load
+from bioml.parallel import is_first_host, locked_for_hosts, on_first_host, replicas, spread
+from bioml.progress import say, say_some
 
 _INDEX, _TABLE = "inputs.csv", "predictions.csv"
 
@@ -25,41 +32,103 @@ def predict(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[Path, str]:
     """Write each input's results to a folder named after it. Return the failures' reasons."""
-    config, model = open_run(runs.locate(workdir), overrides or {})
-    kind, out = modality(config.modality), Path(out)
+    model, out = load(workdir).adjusted(overrides), Path(out)
+    kind, states = modality(model.config.modality), replicas(model.fitted.states)
     paths = list(dict.fromkeys(path.resolve() for path in _find(kind, inputs, out.resolve())))
-    failures, table, written = {}, None, 0
-    with locked(out):
-        index = _read_index(out / _INDEX)
-        folders = _folder_names(paths, index, out)
+
+    def one(path: Path) -> tuple[str, dict[str, Any] | None] | str:
+        """The scratch folder that holds its files, and its row; or why there are none."""
+        scratch, fitted = (
+            Path(tempfile.mkdtemp(dir=pending)),
+            replace(model.fitted, states=states()),
+        )
         try:
-            for path in progress(paths, "Predicting"):
-                try:
-                    with staged(out) as scratch:
-                        if row := kind.predict(config, model, path, scratch):
-                            table = table or _read_table(out, ["path", *row])
-                            table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
-                        _move_files(scratch, out / folders[path])
-                    index[str(path)] = folders[path], ""
-                    written += 1
-                except AcquisitionError as failure:
-                    failures[path] = str(failure)
-                    index[str(path)] = index.get(str(path), ("",))[0], str(failure)
+            return scratch.name, _write(
+                kind.predict(model.config, fitted, Sample(path.name, path)), scratch
+            )
+        except AcquisitionError as failure:
+            return str(failure)
+
+    failures, pending = {}, out / ".partial-predictions"
+    with locked_for_hosts(out):
+        ledger = on_first_host(lambda: _Ledger(out, paths, pending))
+        per_device = 1 if kind.source(model.config).volumes else None  # One volume fills the cores.
+        outcomes = spread(one, paths, "Predicting", per_device=per_device)
+        try:
+            for path, outcome in zip(paths, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    failures[path] = outcome
+                    ledger.fail(path, outcome)
+                elif is_first_host():
+                    ledger.add(path, *outcome)
         finally:
-            if written:
-                with staged(out) as scratch:
-                    rows = ((path, *entry) for path, entry in index.items())
-                    write_csv(scratch / _INDEX, [("path", "folder", "failure"), *rows])
-                    if table:
-                        for failed in failures:
-                            table.pop(spreadsheet_safe(str(failed)), None)
-                        write_csv(scratch / _TABLE, table.values())
+            outcomes.close()
+            if is_first_host():
+                ledger.close()
     messages = [f"{path}: {reason}" for path, reason in failures.items()]
     if len(failures) == len(paths):
         raise InputError(messages[0] + f" (all {len(paths)} inputs failed)" * (len(paths) > 1))
     say_some(messages)
-    say(f"Wrote {written} of {len(paths)} inputs to {out}")
+    say(f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}")
     return failures
+
+
+class _Ledger:
+    """The output folder's index and table, which go on from those of earlier calls."""
+
+    def __init__(self, out: Path, paths: Sequence[Path], pending: Path) -> None:
+        self._out, self._pending, self._index = out, pending, _read_index(out / _INDEX)
+        self._folders = _folder_names(paths, self._index, out)
+        self._table: dict[str, list[Any]] = {}
+        self._failed: list[str] = []
+        self._changed = False
+        pending.mkdir()
+
+    def add(self, path: Path, scratch: str, row: dict[str, Any] | None) -> None:
+        if row:
+            self._table = self._table or _read_table(self._out, ["path", *row])
+            self._table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
+        target = self._out / self._folders[path]
+        target.mkdir(exist_ok=True)
+        for file in (self._pending / scratch).iterdir():
+            file.replace(target / file.name)
+        self._index[str(path)], self._changed = (target.name, ""), True
+
+    def fail(self, path: Path, reason: str) -> None:
+        self._index[str(path)] = self._index.get(str(path), ("",))[0], reason
+        self._failed.append(spreadsheet_safe(str(path)))
+
+    def close(self) -> None:
+        shutil.rmtree(self._pending, ignore_errors=True)
+        if not self._changed:
+            return
+        for path in self._failed:
+            self._table.pop(path, None)
+        with staged(self._out) as scratch:
+            rows = ((path, *entry) for path, entry in self._index.items())
+            write_csv(scratch / _INDEX, [("path", "folder", "failure"), *rows])
+            if self._table:
+                write_csv(scratch / _TABLE, self._table.values())
+
+
+def _write(outputs: Iterator[Output], folder: Path) -> dict[str, Any] | None:
+    """Every output but the row of the common table, which is returned."""
+    row = None
+    for name, value in outputs:
+        if isinstance(value, np.ndarray):
+            Image.fromarray(value).save(folder / f"{name}.png", compress_level=1)
+        elif isinstance(value, Table):
+            write_csv(folder / f"{name}.csv", [value.columns, *value.rows])
+        elif isinstance(value, dict):
+            row = value
+        else:
+            import tifffile
+
+            options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}}
+            with tifffile.TiffWriter(folder / f"{name}.tif") as file:
+                for plane in value:
+                    file.write(plane, photometric="minisblack", metadata=None, **options)
+    return row
 
 
 def _find(kind: Modality, inputs: Sequence[str | Path], out: Path) -> Iterator[Path]:
@@ -74,12 +143,6 @@ def _find(kind: Modality, inputs: Sequence[str | Path], out: Path) -> Iterator[P
         if not found:
             raise InputError(f"{given} holds nothing to predict on: give files, or folders of them")
         yield from found
-
-
-def _move_files(source: Path, target: Path) -> None:
-    target.mkdir(exist_ok=True)
-    for file in source.iterdir():
-        file.replace(target / file.name)
 
 
 def _read_index(path: Path) -> dict[str, tuple[str, str]]:

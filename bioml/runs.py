@@ -1,9 +1,9 @@
 """Run folders. A model is JSON and safetensors, so loading one runs no code."""
 
 import hashlib
+import json
 import platform
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from bioml import __version__
-from bioml.config import RunConfig, first_difference, read_config, to_yaml
+from bioml.calibration import Calibration
+from bioml.config import Plugin, RunConfig, first_difference, read_config, to_yaml
 from bioml.errors import InputError
 from bioml.files import staged, write_json
 from bioml.job import Fitted, State
@@ -32,6 +33,7 @@ class _Description(_Versioned):
     config: dict[str, Any]
     trained_on: tuple[str, ...]
     remarks: tuple[str, ...]
+    calibration: Calibration | None = None
 
 
 class _Provenance(BaseModel):
@@ -56,10 +58,17 @@ def model_keys(config: RunConfig) -> dict[str, Any]:
 
 
 def model_digest(config: RunConfig, fitted: Fitted) -> str:
-    """The same for models whose scores can be compared."""
-    return hashlib.sha256(
-        repr((model_keys(config), sorted(fitted.trained_on))).encode()
-    ).hexdigest()
+    """The same for models whose scores can be compared. Galleries store it, so it must not change.
+
+    Keys at their defaults are left out, so that a new key does not change it.
+    """
+    free = config.EVALUATION_KEYS | config.TRAINING_KEYS | config.ADJUSTABLE_KEYS
+    keys = config.model_dump(mode="json", exclude=set(free), exclude_defaults=True)
+    digest = hashlib.sha256(json.dumps([config.modality, keys], sort_keys=True).encode())
+    for name, array in sorted(_arrays(fitted).items()):
+        digest.update(name.encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def needs_training(workdir: Path, config: RunConfig, data_sha256: str) -> bool:
@@ -104,26 +113,43 @@ def begin_run(workdir: Path, config: RunConfig, data_sha256: str) -> None:
 
 def finish_run(workdir: Path, config: RunConfig, fitted: Fitted) -> None:
     """Store the model. An earlier one, of fewer steps, stays until this one is whole."""
-    arrays = {
-        f"{stage}/{name}": np.ascontiguousarray(array)
-        for stage, state in fitted.states.items()
-        for name, array in state.items()
-    }
+    if (workdir / "model").exists():
+        write_model(workdir / "model", config, fitted)
+    else:
+        with staged(workdir) as scratch:
+            write_model(scratch / "model", config, fitted)
+    (workdir / _UNFINISHED).unlink(missing_ok=True)
+
+
+def write_model(folder: Path, config: RunConfig, fitted: Fitted) -> None:
     description = _Description(
         format_version=FORMAT_VERSION,
         config=model_keys(config),
         trained_on=fitted.trained_on,
         remarks=fitted.remarks,
+        calibration=fitted.calibration,
     )
-    with staged(workdir / "model" if (workdir / "model").exists() else workdir) as scratch:
-        folder = scratch if scratch.parent != workdir else scratch / "model"
-        folder.mkdir(exist_ok=True)
-        write_json(folder / "model.json", description.model_dump())
-        (folder / "state.safetensors").write_bytes(save(arrays))
-    (workdir / _UNFINISHED).unlink()
+    with staged(folder) as scratch:
+        write_json(scratch / "model.json", description.model_dump())
+        (scratch / "state.safetensors").write_bytes(save(_arrays(fitted)))
 
 
-def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
+def _arrays(fitted: Fitted) -> dict[str, np.ndarray]:
+    return {
+        f"{stage}/{name}": np.asarray(array, order="C")
+        for stage, state in fitted.states.items()
+        for name, array in state.items()
+    }
+
+
+def require_no_predictions(out: Path) -> None:
+    if (out / "inputs.csv").exists() and (out / "predictions.csv").exists():
+        raise InputError(
+            f"evaluate would overwrite predict's {out / 'predictions.csv'}: give another --out"
+        )
+
+
+def load_run(workdir: Path, plugin: Plugin | None = None) -> tuple[RunConfig, Fitted]:
     """Open a run, or a model folder on its own."""
     folder = workdir if (workdir / "model.json").is_file() else workdir / "model"
     if not (folder / "model.json").is_file():
@@ -148,7 +174,9 @@ def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
     for key, array in arrays.items():
         stage, _, name = key.partition("/")
         states.setdefault(stage, {})[name] = array
-    config = make_config(description.config, str(folder))
+    config = make_config(description.config, str(folder)).with_plugin(plugin)
+    if (config.plugin or plugin) and config.plugged.label != config.plugin:
+        raise InputError(f"{folder} was fitted with another plugin, {config.plugin}: pass that")
     if states.keys() != modality(config.modality).learned_stages(config):
         raise InputError(damaged)
     if (stored := workdir / "config.yaml").is_file():
@@ -157,7 +185,9 @@ def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
             raise InputError(
                 f"{stored} no longer describes its model: undo the edit, or train anew"
             )
-    return config, Fitted(states, description.trained_on, description.remarks)
+    return config, Fitted(
+        states, description.trained_on, description.remarks, description.calibration
+    )
 
 
 def load_model(workdir: str) -> Fitted:
@@ -175,6 +205,8 @@ def stored_data_digest(workdir: Path) -> str:
 
 
 def provenance(data_sha256: str) -> dict[str, Any]:
+    from importlib.metadata import version
+
     libraries = {name: version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "pillow")}
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

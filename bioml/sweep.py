@@ -34,6 +34,7 @@ from bioml.modalities import make_config, modality
 from bioml.progress import say
 
 MOST_CELLS = 10_000
+_DRAWN = {"synthetic", "seed", "method", "detector"}  # the keys that decide synthetic samples
 _FACTS = ("weights", "multiply_adds", "memory_traffic")
 
 
@@ -58,14 +59,18 @@ def sweep(
     with locked(workdir):
         for number, (cell, config) in enumerate(zip(cells, configs, strict=True), 1):
             kind = modality(config.modality)
-            source = config.data or config.model_dump_json(include={"synthetic", "seed"})
+            source = repr(
+                (config.data, config.data_root)
+                if config.data
+                else config.model_dump(include=_DRAWN)
+            )
             if source not in data:
                 data[source] = kind.load_samples(config)
             file = workdir / "cells" / f"{_cell_hash(config, data[source])}.json"
             settings = " ".join(f"{key}={value}" for key, value in cell.items())
             say(f"Cell {number} of {len(cells)}: {settings}" + " (done before)" * file.exists())
             if not file.exists():
-                _run_cell(kind.experiment(config, data[source], cache, runs.load_model), file)
+                _run_cell(kind.experiment(config, data[source], runs.load_model, cache), file)
             figures.append(json.loads(file.read_bytes()))
         rows = _write_summary(workdir, plan, cells, figures, configs[0])
     say(f"Wrote {workdir / 'report.html'}")

@@ -39,8 +39,8 @@ def rng():
 @pytest.fixture(scope="session")
 def hands():
     """Eight synthetic subjects with four images each."""
-    from bioml.matching import Synthetic
-    from bioml.palm.recipes import synthesize
+    from bioml.matching.config import Synthetic
+    from bioml.palm.synthetic import synthesize
 
     return synthesize(Synthetic(subjects=8, images=4), 0)
 

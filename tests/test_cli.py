@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml import commands
+from bioml import model
 from bioml.cli import main
 from bioml.files import locked
 
@@ -160,7 +160,7 @@ def test_an_accident_leaves_earlier_results_whole(accident, status, run, monkeyp
         raise accident
 
     before = contents(run)
-    monkeypatch.setattr(commands, "write_json", fail)
+    monkeypatch.setattr(model, "write_json", fail)
     assert bioml("evaluate", "--workdir", run, "protocol.pairs=all") == status
     assert contents(run) == before
 

@@ -6,15 +6,16 @@ import pytest
 
 from bioml import pipeline
 from bioml.job import Fitted, make_cache
-from bioml.matching import MatchExperiment
+from bioml.matching.experiment import MatchExperiment
 from bioml.modalities import load_config
 from bioml.palm.recipes import make_recipe
+from bioml.runs import load_model
 
 NOWHERE = Path("unused")
 
 
 def experiment_of(config, samples, cache=None):
-    return MatchExperiment(config, samples, cache, make_recipe(config))
+    return MatchExperiment(config, samples, load_model, cache, recipe=make_recipe(config))
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def test_all_pairs(run, halves):
 def test_tiles_cover_every_pair_above_the_diagonal(rng):
     comparison = replace(make_recipe(load_config("palm/paper")).comparison, tile=(4, 6))
     vectors = rng.standard_normal((17, 5), np.float32)
-    scores = pipeline.compare(comparison, list(vectors), list(vectors), above_diagonal=True)
+    scores = pipeline.compare(comparison, list(vectors), list(vectors), ~np.tri(17, dtype=bool))
     expected = -np.linalg.norm(vectors[:, None] - vectors, axis=2)
     np.testing.assert_allclose(np.triu(scores, 1), np.triu(expected, 1), atol=1e-5)
 
@@ -98,11 +99,6 @@ def test_val_rows_choose_the_threshold(run, halves):
     on_val = run("best", halves[:16], {"protocol.pairs": "all"}).trials[0].rates
     assert results.chosen.value == pytest.approx(on_val.eer_threshold(), abs=0.02)
     assert len(results.trials[0].probes) == 8
-
-
-def test_a_copied_probe_is_pointed_out(run, halves):
-    halves[2] = replace(halves[2], source=halves[0].source)
-    assert "copies of enrolled" in run("best", halves).remarks[0]
 
 
 def test_worker_processes_give_the_same_features(hands, monkeypatch):

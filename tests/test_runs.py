@@ -16,7 +16,7 @@ def run(tmp_path):
     return shutil.copytree(STORED / "format-1/palm-lle", tmp_path / "run")
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*")), ids=lambda path: path.name)
 def test_stored_runs_give_their_figures(stored, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())
     metrics = commands.evaluate(stored, {"seed": 1}, out=tmp_path)

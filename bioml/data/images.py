@@ -2,14 +2,14 @@
 
 import warnings
 from pathlib import Path
-from typing import SupportsInt
+from typing import BinaryIO, SupportsInt
 
 import numpy as np
 import wsq  # noqa: F401  It teaches Pillow the format.
 from jaxtyping import Float, Shaped, UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bioml.errors import AcquisitionError
+from bioml.errors import AcquisitionError, UnreadableError
 
 SUFFIXES = frozenset(
     {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".wsq"}
@@ -25,7 +25,7 @@ def read_image(path: Path) -> Float[np.ndarray, "h w"]:
     return as_grey(read_pixels(path))
 
 
-def read_pixels(path: Path, mode: str = "L") -> Shaped[np.ndarray, "h w *colours"]:
+def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h w *colours"]:
     """Decode a file the right way up, unscaled. Transparent parts become black.
 
     `mode` is "L" for grey or "RGB"; an image of more than eight bits stays grey.
@@ -34,27 +34,35 @@ def read_pixels(path: Path, mode: str = "L") -> Shaped[np.ndarray, "h w *colours
     try:
         with Image.open(path, formats=FORMATS) as file:
             if file.width * file.height > MOST_PIXELS:
-                raise AcquisitionError(too_large)
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith(("I", "F")):
-                return np.asarray(image)
-            if image.has_transparency_data:
-                black = Image.new("RGBA", image.size, "black")
-                image = Image.alpha_composite(black, image.convert("RGBA"))
-            return np.asarray(image.convert(mode))
+                raise UnreadableError(too_large)
+            return upright_pixels(file, mode)
     except AcquisitionError:
         raise
     except Image.DecompressionBombError:
-        raise AcquisitionError(too_large) from None
+        raise UnreadableError(too_large) from None
     except UnidentifiedImageError:
-        raise AcquisitionError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
+        raise UnreadableError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
     except Exception as error:  # The WSQ decoder raises nothing more specific.
-        raise AcquisitionError(f"unreadable file: {error}") from None
+        raise UnreadableError(f"unreadable file: {error}") from None
+
+
+def upright_pixels(image: Image.Image, mode: str) -> Shaped[np.ndarray, "h w *colours"]:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    if image.has_transparency_data:
+        black = Image.new("RGBA", image.size, "black")
+        image = Image.alpha_composite(black, image.convert("RGBA"))
+    return np.asarray(image.convert(mode))
 
 
 def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
     """Scale by the least bit depth that holds the values, so that 12 bits in 16 are not dim."""
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        return as_grey(pixels[..., 0])
     if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
+        if pixels.dtype == np.uint8:  # rounded as a file's would be
+            return as_grey(np.asarray(Image.fromarray(pixels).convert("L")))
         return as_grey(pixels[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32))
     if pixels.ndim != 2 or not pixels.size:
         raise AcquisitionError(f"an array of shape {pixels.shape} is not a grey or colour image")
@@ -67,13 +75,12 @@ def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
 
 
 def as_colour(pixels: np.ndarray) -> UInt8[np.ndarray, "h w 3"]:
-    if pixels.ndim == 3 and pixels.dtype == np.uint8:
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+        return np.repeat(to_picture(as_grey(pixels))[..., None], 3, axis=2)
+    if pixels.dtype == np.uint8:
         return pixels[..., :3]
-    if pixels.ndim == 3:
-        return to_picture(as_grey(pixels[..., :3].reshape(len(pixels), -1))).reshape(
-            *pixels.shape[:2], 3
-        )
-    return np.repeat(to_picture(as_grey(pixels))[..., None], 3, axis=2)
+    side_by_side = as_grey(pixels[..., :3].reshape(len(pixels), -1))
+    return to_picture(side_by_side).reshape(*pixels.shape[:2], 3)
 
 
 def resize(

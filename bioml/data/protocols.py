@@ -21,49 +21,60 @@ class Protocol(Settings):
     folds: int | None = Field(default=None, ge=2)
     enroll: int | None = Field(default=None, ge=1)
     pairs: Literal["probes", "all"] = "probes"
+    strangers: float = Field(default=0.0, ge=0, lt=1)
 
 
 @dataclass(frozen=True)
 class Split:
-    """One division of the data. Where `train` is empty, a model learns from `enroll`."""
+    """One division of the data. Where `train` is empty, a model learns from `enroll`.
+
+    It is `marked` if the data itself says so. `dev` is a Bob protocol's group of that name.
+    """
 
     train: list[Sample]
     enroll: list[Sample]
     probe: list[Sample]
     val: list[Sample]
     description: str
+    marked: bool = False
+    dev: "Split | None" = None
 
     @property
     def training(self) -> list[Sample]:
-        return self.train or self.enroll
+        return self.train or self.enroll + (self.dev.enroll if self.dev else [])
 
     @property
     def held_out(self) -> list[Sample]:
         """What a model must not have learned from, if its figures are to mean what they say."""
-        return self.probe + self.val + (self.enroll if self.train else [])
+        own = self.probe + self.val + (self.enroll if self.train else [])
+        return own + (self.dev.held_out if self.dev else [])
 
 
 def make_splits(samples: Sequence[Sample], protocol: Protocol, seed: int) -> list[Split]:
     """One split, or one for each repeat and fold."""
+    if protocol != Protocol() and any(s.dev or s.pairs for s in samples):
+        raise InputError("a Bob protocol with groups or pairs is used as it is: unset protocol.*")
     if protocol.repeats:
-        marked = _as_marked(samples)
+        marked = marked_split(samples)
         tested = [sample for sample in samples if sample.split not in ("train", "val")]
         draws = (_at_random(tested, protocol.enroll, seed, n) for n in range(protocol.repeats))
         splits = [replace(draw, train=marked.train, val=marked.val) for draw in draws]
     elif any(sample.split for sample in samples):
-        splits = [_as_marked(samples)]
+        splits = [marked_split(samples)]
     elif len({sample.session for sample in samples}) > 1:
         splits = [_by_session(samples)]
     else:
         splits = [_at_random(samples, protocol.enroll, seed, 0)]
     if protocol.folds:
-        return [fold for split in splits for fold in _folds(split, protocol.folds, seed)]
+        splits = [fold for split in splits for fold in _folds(split, protocol.folds, seed)]
+    if protocol.strangers:
+        splits = [_with_strangers(split, protocol.strangers, seed) for split in splits]
     return splits
 
 
 def holdout_splits(samples: Sequence[Sample], folds: int | None, seed: int) -> list[Split]:
     """For jobs without a gallery: folds by subject, the `split` column, or a fifth held out."""
-    marked = _as_marked(samples)
+    marked = marked_split(samples)
     pool = Split(
         [], [], [s for s in samples if s.split != "val"], marked.val, "every fold tested once"
     )
@@ -89,10 +100,38 @@ def template_id(sample: Sample) -> str:
     return sample.template or sample.name
 
 
-def _as_marked(samples: Sequence[Sample]) -> Split:
-    rows = defaultdict(list, group_by(samples, lambda sample: sample.split))
-    probe = rows["probe"] + rows["test"]
-    return Split(rows["train"], rows["enroll"], probe, rows["val"], "the data's split column")
+def evenly_by_subject(samples: Sequence[Sample], most: int) -> list[Sample]:
+    """Each subject's first image comes before any second, and the rows' order has no say."""
+    groups = group_by(sorted(samples, key=lambda s: (s.digest, s.name)), lambda s: s.subject)
+    ranks = {sample: n for own in groups.values() for n, sample in enumerate(own)}
+    return sorted(ranks, key=lambda s: (ranks[s], s.digest))[:most]
+
+
+def shuffled_owners(samples: Iterable[Sample], seed: int) -> list[str]:
+    owners = sorted({sample.owner for sample in samples})
+    return [owners[n] for n in np.random.default_rng(seed).permutation(len(owners))]
+
+
+def marked_split(samples: Sequence[Sample]) -> Split:
+    def group(dev: bool) -> Split:
+        own = (s for s in samples if s.dev == dev or s.split == "train")
+        rows = defaultdict(list, group_by(own, lambda sample: sample.split))
+        sides = rows["train"], rows["enroll"], rows["probe"] + rows["test"], rows["val"]
+        return Split(*sides, "the data's own split", marked=True)
+
+    return replace(group(False), dev=group(True) if any(s.dev for s in samples) else None)
+
+
+def _with_strangers(split: Split, share: float, seed: int) -> Split:
+    """Some people do not enrol: all their images probe."""
+    owners = shuffled_owners(split.enroll, seed)
+    strangers = set(owners[: max(1, int(share * len(owners)))])
+    return replace(
+        split,
+        enroll=[s for s in split.enroll if s.owner not in strangers],
+        probe=split.probe + [s for s in split.enroll if s.owner in strangers],
+        description=f"{split.description}; {len(strangers)} people do not enrol",
+    )
 
 
 def _by_session(samples: Sequence[Sample]) -> Split:
@@ -133,14 +172,13 @@ def _enrolling(samples: Sequence[Sample], enrolled: set[Sample], description: st
 
 def _folds(split: Split, count: int, seed: int, least: int = 2) -> Iterable[Split]:
     tested = split.enroll + split.probe
-    owners = sorted({sample.owner for sample in tested})
+    owners = shuffled_owners(tested, seed)
     if len(owners) < least * count:
         raise InputError(
             f"protocol.folds={count} needs {least * count} people, not {len(owners)}: lower it"
         )
-    shuffled = [owners[n] for n in np.random.default_rng(seed).permutation(len(owners))]
     for fold in range(count):
-        held_out = set(shuffled[fold::count])
+        held_out = set(owners[fold::count])
         yield Split(
             [sample for sample in split.train + tested if sample.owner not in held_out],
             [sample for sample in split.enroll if sample.owner in held_out],

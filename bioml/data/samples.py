@@ -1,36 +1,31 @@
-"""Samples, from a manifest or from a folder with one subfolder a subject."""
+"""A sample: an image or a volume, wherever it is kept, with its labels and its truth."""
 
 import hashlib
+import io
 import os
-import re
-import unicodedata
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from bioml.config import Settings
 from bioml.data.images import SUFFIXES, as_colour, as_grey, read_pixels
-from bioml.data.tables import read_rows
 from bioml.errors import AcquisitionError, InputError
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
-_COLUMNS = (
-    "path",
-    "subject",
-    "person",
-    "session",
-    "split",
-    "template",
-    "mask",
-    "points",
-    "label",
-    "second_label",
-)
 _MASK_SLACK = 1  # Tools that draw a box past the image's edge leave its mask a pixel larger.
+
+
+class Encoded(Settings):
+    """A file that lies inside a data set."""
+
+    def content(self) -> bytes:
+        raise NotImplementedError
 
 
 class Drawn(Settings):
@@ -42,7 +37,10 @@ class Drawn(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A file, an array or a generator's settings, and its row of the manifest."""
+    """A file, an array or a generator's settings, and its row of the manifest.
+
+    In a Bob protocol, a sample may be of the `dev` group, and a probe may list its `pairs`.
+    """
 
     name: str
     source: Path | np.ndarray | Settings = field(repr=False)
@@ -51,10 +49,12 @@ class Sample:
     session: str = ""
     split: str = ""
     template: str = ""
-    mask: Path | np.ndarray | None = field(default=None, repr=False)
-    points: Path | None = None
+    mask: Path | np.ndarray | Encoded | None = field(default=None, repr=False)
+    points: Path | np.ndarray | Encoded | None = None
     label: str = ""
     second_label: str = ""
+    dev: bool = False
+    pairs: frozenset[str] | None = field(default=None, repr=False)
 
     @property
     def owner(self) -> str:
@@ -66,23 +66,22 @@ class Sample:
         """A hash of the content, whatever the name."""
         return _digest(self.source)
 
+    def is_compared_with(self, enrolled: "Sample") -> bool:
+        return self.pairs is None or enrolled.template in self.pairs
+
     def read(self) -> Float[np.ndarray, "h w"]:
-        return as_grey(self._pixels("L"))
+        return as_grey(self.pixels())
 
     def read_colour(self) -> UInt8[np.ndarray, "h w 3"]:
-        return as_colour(self._pixels("RGB"))
+        return as_colour(self.pixels("RGB"))
 
-    def _pixels(self, mode: str) -> np.ndarray:
-        if isinstance(self.source, Path):
-            return read_pixels(self.source, mode)
-        return self.source.render() if isinstance(self.source, Drawn) else np.asarray(self.source)
+    def pixels(self, mode: str = "L") -> np.ndarray:
+        return _pixels(self.source, mode)
 
     def read_mask(self, shape: tuple[int, ...] | None = None) -> Bool[np.ndarray, "h w"]:
         """The true mask of an image of that shape: the pixels nearer its brightest than 0."""
         try:
-            pixels = (
-                read_pixels(self.mask) if isinstance(self.mask, Path) else np.asarray(self.mask)
-            )
+            pixels = _pixels(self.mask, "L")
         except AcquisitionError as failure:
             raise InputError(f"{self.mask}: {failure}: mend it, or empty its 'mask' cell") from None
         if shape and np.abs(np.subtract(pixels.shape, shape)).max() > _MASK_SLACK:
@@ -111,16 +110,39 @@ def data_digest(samples: Iterable[Sample]) -> str:
             s.split,
             s.template,
             *(_digest(truth) for truth in (s.mask, s.points) if truth is not None),
-            *filter(None, (s.label, s.second_label)),
+            *filter(None, (s.label, s.second_label, s.dev, sorted(s.pairs or ()))),
         )
         for s in samples
     ]
     return hashlib.sha256(repr(rows).encode()).hexdigest()
 
 
+def scratch_array(shape: tuple[int, ...], dtype: Any, *, like: Sample) -> np.ndarray:
+    """Mapped from a nameless file, as memory may be too small; for arrays, in memory."""
+    if isinstance(like.source, np.ndarray):
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def as_array(source: np.ndarray | Encoded) -> np.ndarray:
+    """A data set keeps volumes and points as `.npy`."""
+    return np.load(io.BytesIO(source.content())) if isinstance(source, Encoded) else source
+
+
+def _pixels(source: Path | np.ndarray | Settings | None, mode: str) -> np.ndarray:
+    if isinstance(source, Path):
+        return read_pixels(source, mode)
+    if isinstance(source, Encoded):
+        return read_pixels(io.BytesIO(source.content()), mode)
+    return source.render() if isinstance(source, Drawn) else np.asarray(source)
+
+
 def _digest(source: Path | np.ndarray | Settings) -> str:
     if isinstance(source, np.ndarray):
         content = source.tobytes()
+    elif isinstance(source, Encoded):
+        content = source.content()
     elif isinstance(source, Settings):
         content = repr(source).encode()
     elif source.is_dir():
@@ -129,13 +151,6 @@ def _digest(source: Path | np.ndarray | Settings) -> str:
         with source.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     return hashlib.sha256(content).hexdigest()
-
-
-def load_samples(data: Path) -> list[Sample]:
-    """Read a manifest, or a folder with one subfolder a subject."""
-    if not data.exists():
-        raise InputError(f"{data} does not exist: give a manifest or a folder of images")
-    return _read_folder(data) if data.is_dir() else read_manifest(data)
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -147,82 +162,5 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.suffix.lower() in SUFFIXES)
 
 
-def _read_folder(folder: Path) -> list[Sample]:
-    paths = [path.relative_to(folder) for path in find_images(folder)]
-    cure = "put each subject's images in a subfolder, or give a manifest"
-    if not paths:
-        raise InputError(f"{folder} holds no images: {cure}")
-    for path in paths:
-        if len(path.parts) == 1:
-            raise InputError(f"{folder / path} belongs to no subject: {cure}")
-        if re.fullmatch(rf"session.?\d+|{'|'.join(SPLITS)}", path.parts[0].lower()):
-            raise InputError(
-                f"{folder / path.parts[0]} is a session or split, not a subject: {cure}"
-            )
-    return [Sample(path.as_posix(), folder / path, subject=path.parts[0]) for path in paths]
-
-
-def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subject") -> list[Sample]:
-    """Every row `needs` that column, and without a subject is its own. `volumes` may be folders."""
-    rows = dict(read_rows(manifest, _COLUMNS))
-    if not rows:
-        raise InputError(f"{manifest} lists no images: add a row for each")
-    used = [c for c in ("subject", "session", "split") if any(row.get(c) for row in rows.values())]
-    required = ["path", needs, *used]
-    samples = []
-    seen: dict[tuple[str, bool], int] = {}
-    for line, row in rows.items():
-        where = f"{manifest}, line {line}"
-        for column in required:
-            if not row.get(column):
-                raise InputError(
-                    f"{where}: no {column}: every row needs one in a '{column}' column"
-                )
-        split = row.get("split", "").lower()
-        if split not in ("", *SPLITS):
-            raise InputError(f"{where}: split is '{split}': use {', '.join(SPLITS)}")
-        names = {
-            key: row[key].replace("\\", "/") for key in ("path", "mask", "points") if row.get(key)
-        }
-        files = {key: manifest.parent / name for key, name in names.items()}
-        for key, file in files.items():
-            if not (file.is_file() or (volumes and file.is_dir())):
-                raise InputError(
-                    f"{where}: no file {names[key]}: paths are relative to the manifest"
-                )
-        name = names["path"]
-        # One file may both train and enrol.
-        first = seen.setdefault((os.path.normpath(name), split == "train" and not volumes), line)
-        if first != line:
-            raise InputError(f"{where}: {name} is also on line {first}: list each image once")
-        # Systems differ in how they store accents, and one name must stay one subject.
-        subject, person, session, template = (
-            unicodedata.normalize("NFC", row.get(key, ""))
-            for key in ("subject", "person", "session", "template")
-        )
-        labels = subject or name, person, session, split, template
-        samples.append(
-            Sample(
-                name,
-                files["path"],
-                *labels,
-                files.get("mask"),
-                files.get("points"),
-                row.get("label", ""),
-                row.get("second_label", ""),
-            )
-        )
-    _check_groups(manifest, samples)
-    return samples
-
-
-def _check_groups(manifest: Path, samples: list[Sample]) -> None:
-    for group, member in (("subject", "person"), ("template", "subject")):
-        members: dict[str, str] = {}
-        for sample in samples:
-            name, value = getattr(sample, group), getattr(sample, member)
-            if name and members.setdefault(name, value) != value:
-                raise InputError(
-                    f"{manifest}: {group} {name} has {member} '{members[name]}' and '{value}': "
-                    f"give each {group} a name of its own and one {member}"
-                )
+def image_files(path: Path) -> list[Path]:
+    return find_images(path) if path.is_dir() else [path]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from bioml.data.samples import Encoded, as_array
 from bioml.errors import InputError
 from bioml.files import read_text
 
@@ -41,8 +42,10 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[st
     raise InputError(f"{path} has no '{columns[0]}' column: give a CSV file whose header has one")
 
 
-def read_points(path: Path) -> Float[np.ndarray, "n 2"]:
+def read_points(path: Path | np.ndarray | Encoded) -> Float[np.ndarray, "n 2"]:
     """The `x` and `y` columns. A decimal comma reads as a point."""
+    if not isinstance(path, Path):
+        return np.asarray(as_array(path), float).reshape(-1, 2)
     points = []
     for line, row in read_rows(path, ("x", "y")):
         try:

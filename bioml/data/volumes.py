@@ -19,6 +19,7 @@ from more_itertools import chunked
 from natsort import natsorted, ns
 
 from bioml.data.images import SUFFIXES, read_pixels
+from bioml.data.samples import Encoded, as_array
 from bioml.errors import AcquisitionError
 
 Axes = Literal["yzx", "yxz", "zyx", "zxy", "xyz", "xzy"]
@@ -45,11 +46,18 @@ class _Stack(NamedTuple):
 
 
 @contextmanager
-def open_volume(path: Path, axes: Axes = "yzx") -> Iterator[Volume]:
+def open_volume(path: Path | np.ndarray | Encoded, axes: Axes = "yzx") -> Iterator[Volume]:
     """A folder of images, a multi-page TIFF, NIfTI or `.npy`. `axes` names the array's axes."""
     with ExitStack() as resources:
-        with _as_failure(path):
-            stack = _open(path, resources)
+        if isinstance(path, Path):
+            with _as_failure(path):
+                stack = _open(path, resources)
+        else:
+            array = as_array(path)
+            array = array[None] if array.ndim == 2 else array
+            if array.ndim == 3:
+                array, axes = array.transpose([axes.index(name) for name in "yzx"]), "yzx"
+            stack, path = _Stack(array.shape, array.__getitem__), Path("array")
         if len(stack.shape) != 3 or not all(stack.shape):
             raise AcquisitionError(f"an array of shape {stack.shape} is not a grey volume")
         if math.prod(stack.shape) > MOST_VOXELS or max(stack.shape) > LONGEST_SIDE:
@@ -84,6 +92,14 @@ def find_volumes(path: Path) -> list[Path]:
     entries = natsorted(p for p in path.iterdir() if not p.name.startswith((".", "__MACOSX")))
     wanted = (p for p in entries if p.is_dir() or p.name.lower().endswith(VOLUME_SUFFIXES))
     return [volume for entry in wanted for volume in find_volumes(entry)]
+
+
+def is_volume(source: Path | Encoded) -> bool:
+    if isinstance(source, Encoded):
+        return source.content().startswith(np.lib.format.MAGIC_PREFIX)
+    name = source.name.lower()
+    is_tiff = name.endswith((".tif", ".tiff"))
+    return _is_multi_page(source) if is_tiff else source.is_dir() or name.endswith(VOLUME_SUFFIXES)
 
 
 def _is_multi_page(path: Path) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from bioml.config import Settings
-from bioml.matching import MatchConfig
+from bioml.matching.config import MatchConfig
 from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=28, le=518, multiple_of=14)]
@@ -39,7 +39,7 @@ class EarConfig(MatchConfig):
 
     EVALUATION_KEYS: ClassVar = MatchConfig.EVALUATION_KEYS | {"probe_rotation"}
     TRAINING_KEYS: ClassVar = frozenset({"training", "augment"})
-    ADJUSTABLE_KEYS: ClassVar = frozenset({"least_score"})
+    ADJUSTABLE_KEYS: ClassVar = MatchConfig.ADJUSTABLE_KEYS | {"least_score"}
     PATH_KEYS: ClassVar = (*MatchConfig.PATH_KEYS, "detector")
 
     modality: Literal["ear"] = "ear"

@@ -70,7 +70,7 @@ def find_ears(state: State, photo: Image.Image) -> np.ndarray:
     return np.c_[votes @ candidates[:, :4] / votes.sum(axis=1, keepdims=True), kept[:, 4]]
 
 
-def train_detector(config: EarConfig, marked: Sequence[Marked], workdir: Path) -> State:
+def train_detector(config: EarConfig, marked: Sequence[Marked], workdir: Path | None) -> State:
     from bioml.training.loop import Task, fit  # Optax and Orbax are slow to import.
 
     backbone = {
@@ -93,7 +93,7 @@ def train_detector(config: EarConfig, marked: Sequence[Marked], workdir: Path) -
         "frozen": {k: v for k, v in backbone.items() if k not in tuned},
         "batch_stats": head["batch_stats"],
     }
-    task = Task(variables, _forward, partial(_draw_batch, config, marked), lambda _, batch: batch)
+    task = Task(variables, _forward, partial(_draw_batch, config, marked))
     return flatten_dict(fit(task, config.training, config.seed, workdir), sep=".")
 
 

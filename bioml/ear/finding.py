@@ -1,92 +1,59 @@
-"""The detection job: train a detector, test it, and apply it to a photo."""
+"""The detection job: train a detector and test it."""
 
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-import jax
 import numpy as np
 from PIL import Image
 
-from bioml.cpu import threads
 from bioml.data.boxes import mask_boxes
 from bioml.data.protocols import Split, holdout_splits
 from bioml.data.samples import Sample
 from bioml.ear import detector, windows
 from bioml.ear.config import EarConfig
+from bioml.ear.recipes import find_ears
 from bioml.ear.views import shrunk, whole
 from bioml.ear.windows import Marked
 from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.detecting import DetectionResults, Photo
-from bioml.files import write_csv
-from bioml.job import Experiment, Fitted, State, refit_remark, require_run
+from bioml.job import Experiment, Fitted, State
+from bioml.parallel import replicas, spread
 from bioml.progress import progress
 from bioml.training.log import read_log
 
 _KEPT_SIDE = 640  # of a training photo in memory
 
 
-def find_ears(state: State, pixels: np.ndarray) -> np.ndarray:
-    """Rows of x, y, width, height and score, the best first, by either kind of detector."""
-    return (windows if "aspect" in state else detector).find_ears(state, Image.fromarray(pixels))
-
-
-def write_boxes(path: Path, found: np.ndarray) -> None:
-    rows = [(*np.round(box[:4], 1).tolist(), round(float(box[4]), 4)) for box in found]
-    write_csv(path, [("x", "y", "width", "height", "score"), *rows])
-
-
 @dataclass(frozen=True)
 class DetectionExperiment(Experiment):
     config: EarConfig
 
-    @property
-    def splits(self) -> list[Split]:
+    def divide(self) -> list[Split]:
         return holdout_splits(self.samples, self.config.protocol.folds, self.config.seed)
 
     @cached_property
     def _has_masks(self) -> bool:
         return any(sample.mask is not None for sample in self.samples)
 
-    def train(self, workdir: Path) -> Fitted:
-        return self._fit(self.splits[0], workdir)
-
-    def evaluate(self, model: Fitted, workdir: Path) -> DetectionResults:
-        splits, photos, refits = self.splits, [], 0
-        everything = Split([], [], list(self.samples), [], "every image is tested")
-        if not (
-            any(s.split for s in self.samples)
-            or model.has_seen(everything)
-            or self.config.protocol.folds
-        ):
-            splits = [everything]
-        for split in splits:
-            fitted = model
-            if model.has_seen(split):
-                require_run(workdir)
-                with tempfile.TemporaryDirectory() as scratch:
-                    fitted, refits = self._fit(split, Path(scratch)), refits + 1
-            state = jax.device_put(fitted.states["detector"])
-            with threads() as pool:
-                jobs = [
-                    pool.submit(self._test, state, s)
-                    for s in split.probe + (split.enroll if split.train else [])
-                ]
-                photos += [job.result() for job in progress(jobs, "Testing")]
+    def evaluate(self, model: Fitted, workdir: Path | None) -> DetectionResults:
+        splits, photos, remarks = self.unseen_splits(model), [], list[str]()
+        for split, fitted in self.models(model, splits, workdir, remarks):
+            tested = split.probe + (split.enroll if split.train else [])
+            results = spread(partial(self._test, replicas(fitted.states)), tested, "Testing")
+            photos += [p._replace(sample=s) for s, p in zip(tested, results, strict=True)]
         if not any(len(photo.true) for photo in photos):
             raise InputError(
                 f"{self.source} has no readable ear to test on: mark rows as test, or use folds"
             )
-        remarks = [*model.remarks, *refit_remark(refits, len(splits))]
         if not self._has_masks:
             remarks.append("The data has no masks, so each whole image counts as its ear's box.")
         return DetectionResults(
             splits[0].description, remarks, read_log(workdir), photos, self.config.least_score
         )
 
-    def _fit(self, split: Split, workdir: Path) -> Fitted:
+    def fit(self, split: Split, workdir: Path | None) -> Fitted:
         if self.config.method == "detector" and all(s.mask is None for s in split.training):
             raise InputError(
                 f"{self.source} marks no ears to train on: give a manifest with a 'mask' column"
@@ -105,7 +72,8 @@ class DetectionExperiment(Experiment):
         state = train(self.config, marked, workdir)
         return Fitted({"detector": state}, tuple(s.digest for s in split.training), tuple(remarks))
 
-    def _test(self, state: State, sample: Sample) -> Photo:
+    def _test(self, states: Callable[[], dict[str, State]], sample: Sample) -> Photo:
+        state = states()["detector"]
         try:
             pixels, true = self._read(sample)
         except AcquisitionError as failure:

@@ -1,7 +1,6 @@
 """The networks that identify an ear: their templates, and their training."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,16 @@ from jax import Array
 from PIL import Image
 
 from bioml.config import Settings
-from bioml.cpu import threads, tuned_jit
+from bioml.cpu import tuned_jit
 from bioml.ear.config import EarConfig
 from bioml.ear.views import varied, whole
 from bioml.errors import InputError
 from bioml.job import State
+from bioml.matching.stages import unit
 from bioml.models.backbones import Dinov2, backbone_for
 from bioml.models.ear_cnn import WINDOW, Identifier
 from bioml.models.pretrained import load_backbone
-from bioml.progress import progress
+from bioml.parallel import replicas, spread
 
 _POOL = 30_000  # varied windows for the small networks
 _CENTRE_SCALE = 0.02  # Centres are stored this small, so that they move as fast as the backbone.
@@ -38,15 +38,13 @@ def embed(_: Settings, state: State, crop: Array) -> Array:
     """A unit vector, the same for an ear and its mirror image."""
     variables = unflatten_dict(state, sep=".")
     features = _features(variables["backbone"], jnp.stack([crop, crop[:, ::-1]])).mean(axis=0)
-    return _unit(features - variables["mean"])
+    return unit(features - variables["mean"])
 
 
 def train_small(
-    config: EarConfig, crops: Sequence[Image.Image], labels: np.ndarray, workdir: Path
+    config: EarConfig, crops: Sequence[Image.Image], labels: np.ndarray, workdir: Path | None
 ) -> State:
-    import optax  # It and Orbax are slow to import.
-
-    from bioml.training.loop import Task, fit
+    from bioml.training.loop import Task, class_figures, fit  # Optax is slow to import.
 
     rng, greys = (
         np.random.default_rng(config.seed),
@@ -58,23 +56,19 @@ def train_small(
     )
 
     def forward(variables: Any, batch: tuple[Array, Array], _: bool) -> Any:
-        logits = _identify(variables["params"], batch[0])
-        loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
-        return {"loss": loss, "accuracy": (logits.argmax(axis=1) == batch[1]).mean()}, {}
+        return class_figures(_identify(variables["params"], batch[0]), batch[1]), {}
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         chosen = rng.integers(len(pool), size=config.training.batch)
         return pool[chosen], labels[drawn[chosen]]
 
     model = Identifier(config.dimensions, int(labels.max()) + 1, config.method == "paper")
-    task = Task(
-        dict(model.init(jax.random.key(config.seed), pool[:1] / 1.0)), forward, draw, lambda _, b: b
-    )
+    task = Task(dict(model.init(jax.random.key(config.seed), pool[:1] / 1.0)), forward, draw)
     return flatten_dict(fit(task, config.training, config.seed, workdir)["params"], sep=".")
 
 
 def train_embedding(
-    config: EarConfig, crops: Sequence[Image.Image], labels: np.ndarray, workdir: Path
+    config: EarConfig, crops: Sequence[Image.Image], labels: np.ndarray, workdir: Path | None
 ) -> State:
     from bioml.models.margin import cosine_margin_loss  # Optax and Orbax are slow to import.
     from bioml.training.loop import Task, fit
@@ -100,7 +94,7 @@ def train_embedding(
     variables = {
         "params": {
             "backbone": {k: backbone[k] for k in tuned},
-            "centres": _CENTRE_SCALE * _unit(jnp.asarray(centres)),
+            "centres": _CENTRE_SCALE * unit(jnp.asarray(centres)),
         },
         "frozen": {k: v for k, v in backbone.items() if k not in tuned},
     }
@@ -109,9 +103,7 @@ def train_embedding(
     def forward(variables: Any, batch: tuple[Array, Array], _: bool) -> Any:
         params = variables["params"]
         features = _features(variables["frozen"] | params["backbone"], batch[0], dtype)
-        cosines = (
-            _unit(features - features.mean(axis=0, keepdims=True)) @ _unit(params["centres"]).T
-        )
+        cosines = unit(features - features.mean(axis=0, keepdims=True)) @ unit(params["centres"]).T
         loss = cosine_margin_loss(cosines, batch[1], margin=settings.margin, scale=settings.scale)
         return {"loss": loss, "accuracy": (cosines.argmax(axis=1) == batch[1]).mean()}, {}
 
@@ -121,7 +113,7 @@ def train_embedding(
             [varied(config.augment, crops[n], whole(crops[n]), settings.size, rng) for n in chosen]
         ), labels[chosen]
 
-    task = Task(variables, forward, draw, lambda _, batch: batch)
+    task = Task(variables, forward, draw)
     backbone |= fit(task, config.training, config.seed, workdir)["params"]["backbone"]
     mean = _all_features(backbone, crops[:: 1 + len(crops) // 300], settings.size).mean(axis=0)
     return flatten_dict({"backbone": backbone, "mean": mean}, sep=".")
@@ -151,16 +143,11 @@ def _all_features(
 ) -> np.ndarray:
     views = np.array([crop.resize(size[::-1], Image.Resampling.BICUBIC) for crop in crops])
     batches = np.resize(views, (-(-len(views) // 8), 8, *views.shape[1:]))
-    run = partial(_features_of_batch, jax.device_put(backbone))
-    with threads() as pool:
-        jobs = [pool.submit(lambda batch: np.asarray(run(batch)), batch) for batch in batches]
-        return np.concatenate([job.result() for job in progress(jobs, "Describing ears")])[
-            : len(views)
-        ]
+    weights = replicas(backbone)
+    features = spread(
+        lambda batch: np.asarray(_features_of_batch(weights(), batch)), list(batches), "Describing"
+    )
+    return np.concatenate(list(features))[: len(views)]
 
 
 _features_of_batch = tuned_jit(_features)
-
-
-def _unit(vectors: Array) -> Array:
-    return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + 1e-12)

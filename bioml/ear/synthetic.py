@@ -6,7 +6,7 @@ from scipy import interpolate
 
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.matching import Synthetic
+from bioml.matching.config import Synthetic
 from bioml.progress import progress
 
 _SIZE = 96, 144

@@ -84,11 +84,9 @@ def judge_windows(state: State, marked: Marked, seed: Sequence[int]) -> list[boo
     return list(map(bool, logits.argmax(axis=1) == np.repeat([1, 0], _TEST_PAIRS)))
 
 
-def train_windows(config: EarConfig, marked: Sequence[Marked], workdir: Path) -> State:
+def train_windows(config: EarConfig, marked: Sequence[Marked], workdir: Path | None) -> State:
     """Train once on random windows, scan for its false alarms, and train again with those too."""
-    import optax  # It and Orbax are slow to import.
-
-    from bioml.training.loop import Task, fit
+    from bioml.training.loop import Task, class_figures, fit  # Optax is slow to import.
 
     rng, boxes = np.random.default_rng(config.seed), np.concatenate([m.boxes for m in marked])
     aspect, each = float(np.median(boxes[:, 2] / boxes[:, 3])), min(-(-_POOL // len(marked)), 100)
@@ -99,22 +97,15 @@ def train_windows(config: EarConfig, marked: Sequence[Marked], workdir: Path) ->
     ears, others = (np.stack([window for pair in drawn for window in pair[n]]) for n in (0, 1))
 
     def forward(variables: Any, batch: tuple[Array, Array], _: bool) -> Any:
-        logits = _classify(variables["params"], batch[0])
-        loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
-        return {"loss": loss, "accuracy": (logits.argmax(axis=1) == batch[1]).mean()}, {}
+        return class_figures(_classify(variables["params"], batch[0]), batch[1]), {}
 
-    def learn(variables: Any, others: np.ndarray, folder: Path) -> Any:
+    def learn(variables: Any, others: np.ndarray, folder: Path | None) -> Any:
         def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             labels = np.arange(config.training.batch) % 2
             windows = [pool[rng.integers(len(pool), size=len(labels))] for pool in (ears, others)]
             return np.where(labels[:, None, None], *windows), labels
 
-        return fit(
-            Task(variables, forward, draw, lambda _, batch: batch),
-            config.training,
-            config.seed,
-            folder,
-        )
+        return fit(Task(variables, forward, draw), config.training, config.seed, folder)
 
     def state(variables: Any) -> State:
         return flatten_dict(variables["params"], sep=".") | {
@@ -122,7 +113,7 @@ def train_windows(config: EarConfig, marked: Sequence[Marked], workdir: Path) ->
         }
 
     fresh = WindowClassifier().init(jax.random.key(config.seed), np.zeros((1, *_SIZE), np.float32))
-    first, hard = learn(fresh, others, workdir / "before-mining"), []
+    first, hard = learn(fresh, others, workdir and workdir / "before-mining"), []
     for photo, true in progress(marked, "Mining hard negatives"):
         found, grey = (
             find_ears(state(first), photo, mirrored=False, most=max(each // 4, 2)),

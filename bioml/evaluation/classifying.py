@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from bioml.config import RunConfig
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import resampled_counts
+from bioml.evaluation.intervals import Resamples, interval
 from bioml.evaluation.trained import TrainedResults
 from bioml.files import write_csv
 
@@ -78,9 +78,9 @@ class ClassResults(TrainedResults):
             "calibration_error": float(np.abs(np.subtract(confidence, accuracy)).mean()),
             "fta": len(self.failures) / len(self.samples),
             "intervals": {
-                name: interval
+                name: ends
                 for name, pairs in values.items()
-                if (interval := _interval(pairs, config.seed))
+                if (ends := _interval(pairs, config.seed))
             },
             "classes": {
                 name: {
@@ -181,10 +181,7 @@ def _share(part: Any, whole: Any) -> float | None:
 
 
 def _interval(pairs: Sequence[tuple[Sample, float]], seed: int) -> list[float]:
-    """95% of the means when whole people are resampled."""
-    owners, owner = np.unique([sample.owner for sample, _ in pairs], return_inverse=True)
-    if len(owners) < 2:
+    owners = [sample.owner for sample, _ in pairs]
+    if len(set(owners)) < 2:
         return []
-    counts = resampled_counts(len(owners), seed)
-    sums = np.bincount(owner, [float(value) for _, value in pairs]) @ counts
-    return np.percentile(sums / (np.bincount(owner) @ counts), [2.5, 97.5]).tolist()
+    return interval(Resamples(set(owners), seed).mean(owners, (value for _, value in pairs)))

@@ -7,6 +7,11 @@ LABELS = {
     "eer": "EER",
     "eer_acquired": "EER without failures",
     **{f"fnmr_at_fmr_{target:g}": f"FNMR at FMR {100 * target:g}%" for target in FMR_TARGETS},
+    "verify_fmr": "FMR at verify's threshold",
+    "verify_fnmr": "FNMR at verify's threshold",
+    "fpir": "FPIR at identify's threshold",
+    "fnir": "FNIR at identify's threshold",
+    "fnir_at_fpir_0.01": "FNIR at FPIR 1%",
     "accuracy": "Accuracy",
     "accuracy_either": "Accuracy, either label",
     "accuracy_4": "Four classes",
@@ -38,3 +43,7 @@ def percent(share: float | None) -> str:
         return "not measurable"
     digits = 2 if share == 0 or 0.001 <= share <= 0.999 or share == 1 else 4
     return f"{100 * share:.{digits}f}%"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.3f}"

@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 from bioml.config import RunConfig
-from bioml.cpu import threads
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
@@ -20,6 +19,7 @@ from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.intervals import resampled_counts
 from bioml.evaluation.trained import TrainedResults
 from bioml.files import write_csv
+from bioml.parallel import spread
 
 MASK_FIGURES = ("dice", "iou", "tp", "fp")
 PORE_FIGURES = ("dice", "iou", "rt", "rf")
@@ -189,8 +189,7 @@ def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
         return Case(sample, counts, {"red: found, but not true; green: missed": picture}, failure)
 
     cases = []
-    with threads() as pool:
-        for case in pool.map(check, samples):
-            cases.append(case)
-            keep_worst_pictures(cases)
+    for sample, case in zip(samples, spread(check, samples, "Judging masks"), strict=True):
+        cases.append(case._replace(sample=sample))
+        keep_worst_pictures(cases)
     return cases

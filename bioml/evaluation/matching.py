@@ -11,7 +11,7 @@ from bioml.config import RunConfig
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.evaluation.locating import LocatingResults
-from bioml.evaluation.metrics import Chosen, summarize
+from bioml.evaluation.metrics import Chosen, Defaults, summarize, verification_figures
 from bioml.evaluation.scores import write_scores
 from bioml.evaluation.trials import Template, Trials
 
@@ -21,6 +21,8 @@ _WORST_PAIRS = 6
 @dataclass(frozen=True)
 class MatchResults:
     trials: list[Trials]
+    defaults: list[Defaults | None]  # of each split's model
+    dev: Trials | None
     failures: dict[Sample, str]
     chosen: Chosen | None
     protocol: str
@@ -34,7 +36,9 @@ class MatchResults:
         templates = [t for trials in self.trials for t in (*trials.probes, *trials.references)]
         samples = {sample for template in templates for sample in template.samples}
         failed = samples & self.failures.keys()
-        summary = summarize(self.trials, self.chosen, config.seed)
+        summary = summarize(self.trials, self.chosen, config.seed, self.defaults)
+        if self.dev:
+            summary["dev"] = verification_figures(self.dev.rates)
         if self.masks:
             masks = self.masks.metrics(config)
             summary |= {name: masks[name] for name in self.masks.figures}
@@ -67,6 +71,8 @@ class MatchResults:
             write_scores(
                 folder / (f"scores-split{number}.csv" if number > 1 else "scores.csv"), trials
             )
+        if self.dev:
+            write_scores(folder / "scores-dev.csv", self.dev)
         if self.masks:
             self.masks.write_samples(folder)
         _write_report(folder / "report.html", self, metrics, config)
@@ -80,6 +86,7 @@ def _write_report(
     first = results.trials[0]
     usable = [s for t in first.probes for s in t.samples if s not in results.failures]
     shown = dict.fromkeys([usable[0], usable[-1]])
+    curves = [("", trials.rates) for trials in results.trials]
     report.render(
         "matching.html",
         path,
@@ -87,10 +94,10 @@ def _write_report(
         metrics=metrics,
         by_split={name: [s[name] for s in metrics["splits"]] for name in metrics["splits"][0]},
         plots=[
-            plots.det(results.trials),
-            plots.roc(results.trials),
+            plots.det(curves),
+            plots.roc(curves),
             plots.cmc(metrics["cmc"]),
-            plots.histograms(first),
+            plots.histograms(first.rates),
             plots.against_threshold({"": first.curves()}, results.chosen and results.chosen.value),
         ],
         stages={sample.name: results.explain(sample) for sample in shown},

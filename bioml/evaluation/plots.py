@@ -1,6 +1,6 @@
 """The plots of the reports. They use no global Matplotlib state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from scipy.special import ndtr, ndtri
 
-from bioml.evaluation.trials import Trials
+from bioml.evaluation.rates import ErrorRates
+
+Curves = Sequence[tuple[str, ErrorRates]]
 
 BLUE, RED, GREEN = "#1f6fb2", "#d1495b", "#2a9d6f"
 SMALL, WIDE = (4.8, 3.7), (8.0, 4.5)
@@ -32,16 +34,14 @@ def save(axes: Axes, target: Path | BytesIO) -> None:
     cast(Figure, axes.figure).savefig(target, format="png", metadata={"Software": None})
 
 
-def det(splits: Sequence[Trials]) -> Axes:
+def det(curves: Curves) -> Axes:
     axes = new_axes("DET", "False match rate (%)", "False non-match rate (%)")
-    lowest_x = min(1e-3, 0.5 / max(trials.rates.impostor_count for trials in splits))
-    lowest_y = min(1e-3, 0.5 / max(trials.rates.genuine_count for trials in splits))
-    highest = 0.5 if max(trials.rates.eer() for trials in splits) < 0.3 else 0.99
+    lowest_x = min(1e-3, 0.5 / max(rates.impostor_count for _, rates in curves))
+    lowest_y = min(1e-3, 0.5 / max(rates.genuine_count for _, rates in curves))
+    highest = 0.5 if max(rates.eer() for _, rates in curves) < 0.3 else 0.99
     axes.plot([1e-9, highest], [1e-9, highest], ":", color="grey", linewidth=1)
-    for trials in splits:
-        fmr, fnmr = _curve(trials)
-        # A rate of zero lies at minus infinity: draw it along the edge.
-        axes.plot(np.clip(fmr, lowest_x, 0.999), np.clip(fnmr, lowest_y, 0.999), **_style(splits))
+    # A rate of zero lies at minus infinity: draw it along the edge.
+    _trace(axes, curves, lambda x, y: (np.clip(x, lowest_x, 0.999), np.clip(y, lowest_y, 0.999)))
     ticks = [1e-7, 1e-5, 1e-3, 0.01, 0.1, 0.4, 0.9]
     axes.set_xscale("function", functions=(_probit, ndtr))
     axes.set_yscale("function", functions=(_probit, ndtr))
@@ -56,16 +56,10 @@ def det(splits: Sequence[Trials]) -> Axes:
     return axes
 
 
-def roc(splits: Sequence[Trials]) -> Axes:
+def roc(curves: Curves) -> Axes:
     axes = new_axes("ROC", "False match rate", "True match rate (%)")
-    lowest = 1 / max(trials.rates.impostor_count for trials in splits)
-    for trials in splits:
-        fmr, fnmr = _curve(trials)
-        axes.plot(
-            np.maximum(fmr, lowest)[fmr >= lowest / 2],
-            1 - fnmr[fmr >= lowest / 2],
-            **_style(splits),
-        )
+    lowest = 1 / max(rates.impostor_count for _, rates in curves)
+    _trace(axes, curves, lambda x, y: (np.maximum(x, lowest)[x > 0], 1 - y[x > 0]))
     axes.set(xscale="log", xlim=(lowest / 1.5, 1))
     axes.xaxis.set_minor_locator(NullLocator())
     _up_to_all(axes)
@@ -80,9 +74,10 @@ def cmc(rates: Sequence[float]) -> Axes:
     return axes
 
 
-def histograms(trials: Trials) -> Axes:
-    axes = new_axes("Scores", "Score", "Share of the class")
-    genuine, impostor = trials.rates.genuine, trials.rates.impostor
+def histograms(rates: ErrorRates, title: str = "Scores") -> Axes:
+    axes = new_axes(title, "Score", "Share of the class")
+    axes.title.set_parse_math(False)
+    genuine, impostor = rates.genuine, rates.impostor
     ends = [float(scores[n]) for scores in (genuine, impostor) for n in (0, -1)]
     edges = np.histogram_bin_edges(ends, 60)
     for scores, label, colour in ((impostor, "impostor", RED), (genuine, "genuine", BLUE)):
@@ -213,13 +208,15 @@ def _legend(axes: Axes) -> None:
         text.set_parse_math(False)
 
 
-def _curve(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
-    thresholds = trials.rates.thresholds()
-    return trials.rates.fmr(thresholds), trials.rates.fnmr(thresholds)
-
-
-def _style(splits: Sequence[Trials]) -> dict[str, Any]:
-    return {"color": BLUE, "alpha": 1 if len(splits) == 1 else 0.5}
+def _trace(axes: Axes, curves: Curves, points: Callable[[np.ndarray, np.ndarray], Any]) -> None:
+    """Curves without names are the splits of one experiment."""
+    splits = {"color": BLUE, "alpha": 1 if len(curves) == 1 else 0.5}
+    for name, rates in curves:
+        thresholds = rates.thresholds()
+        style: dict[str, Any] = {"label": f" {name}"} if name else splits  # "_" would hide it
+        axes.plot(*points(rates.fmr(thresholds), rates.fnmr(thresholds)), **style)
+    if curves[0][0]:
+        _legend(axes)
 
 
 def _probit(share: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ class ErrorRates:
         if not allowed:
             return None
         if allowed >= len(self.impostor):
-            return float(min(self.genuine[0], self.impostor[0]))
+            return float(np.min([*self.genuine[:1], *self.impostor[:1]], initial=np.inf))
         return float(np.nextafter(self.impostor[-allowed - 1], np.inf))
 
     def fnmr_at_fmr(self, target: float) -> float | None:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from PIL import Image
 
 from bioml.config import to_yaml
 from bioml.evaluation import plots
-from bioml.evaluation.labels import LABELS, percent
+from bioml.evaluation.labels import LABELS, percent, points
 
 
 def render(template: str, path: Path, **context: Any) -> None:
     loader = PackageLoader("bioml.evaluation")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    pages.filters.update(percent=percent, inline=_inline, yaml=to_yaml)
+    pages.filters.update(percent=percent, points=points, inline=_inline, yaml=to_yaml)
+    pages.tests["has"] = operator.contains
     path.write_text(
         pages.get_template(template).render(context, labels=LABELS), "utf-8", "backslashreplace"
     )

@@ -1,6 +1,6 @@
 """The comparisons of one split: who was compared with whom, and the scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from bioml.data.protocols import group_by, template_id
 from bioml.data.samples import Sample
+from bioml.evaluation.intervals import PAIRS_AT_ONCE, Comparisons
 from bioml.evaluation.rates import ErrorRates
 
 
@@ -34,7 +35,7 @@ def make_templates(samples: Sequence[Sample]) -> list[Template]:
 
 @dataclass(frozen=True)
 class Trials:
-    """Every probe against every reference.
+    """Every probe against every reference, or against those that it lists.
 
     With `all_pairs` the two lists are the same and the scores symmetric: verification counts each
     pair once, and identification searches for each image among all the others.
@@ -48,7 +49,12 @@ class Trials:
     @cached_property
     def listed(self) -> Bool[np.ndarray, "probes references"]:
         everything = np.ones(self.scores.shape, bool)
-        return np.triu(everything, 1) if self.all_pairs else everything
+        if self.all_pairs:
+            return np.triu(everything, 1)
+        for row, probe in zip(everything, self.probes, strict=True):
+            if (pairs := probe.samples[0].pairs) is not None:
+                row[:] = [reference.name in pairs for reference in self.references]
+        return everything
 
     @cached_property
     def _subjects(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,11 +83,46 @@ class Trials:
         if self.all_pairs:
             itself = order, np.arange(len(order))
             scores[itself], mates[itself] = np.nan, False
+        else:
+            mates &= self.listed[:, order]
         best = np.fmax.reduceat(scores, starts, axis=1)
         own = np.logical_or.reduceat(mates, starts, axis=1)
         own_score = best[np.arange(len(best)), own.argmax(axis=1)]
         ranks = np.where(np.isnan(own_score), np.inf, (best >= own_score[:, None]).sum(axis=1))
         return np.where(own.any(axis=1), ranks, np.nan), own_score
+
+    @cached_property
+    def searches(self) -> Float[np.ndarray, " probes"]:
+        """A stranger's best score; and another probe's own if it is ranked first, or else nan."""
+        ranks, own_score = self.identification
+        return np.where(
+            np.isnan(ranks),
+            np.fmax.reduce(self.scores, axis=1),
+            np.where(ranks == 1, own_score, np.nan),
+        )
+
+    @cached_property
+    def open_set(self) -> ErrorRates | None:
+        """If there are strangers, rates whose FMR is the FPIR and whose FNMR is the FNIR."""
+        stranger = np.isnan(self.identification[0])
+        if self.all_pairs or not stranger.any():
+            return None
+        return ErrorRates(self.searches[~stranger], self.searches[stranger])
+
+    @property
+    def owners(self) -> set[str]:
+        return {template.owner for template in (*self.probes, *self.references)}
+
+    def comparisons(self, numbers: Mapping[str, int], genuine: bool) -> Iterator[Comparisons]:
+        probes, references = (
+            np.array([numbers[template.owner] for template in side])
+            for side in (self.probes, self.references)
+        )
+        step = max(1, PAIRS_AT_ONCE // len(references))
+        for rows in (slice(start, start + step) for start in range(0, len(probes), step)):
+            chosen = self.listed[rows] & (self.same_subject[rows] == genuine)
+            row, column = np.nonzero(chosen)
+            yield Comparisons(probes[rows][row], references[column], self.scores[rows][chosen])
 
     def cmc(self, longest: int) -> Float[np.ndarray, " ranks"]:
         """The share of enrolled subjects' probes that are found within ranks 1 to `longest`."""

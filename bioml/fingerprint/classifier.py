@@ -1,7 +1,7 @@
 """A config's network, and the probabilities that a fitted one gives."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -16,8 +16,10 @@ from bioml.cpu import tuned_jit
 from bioml.fingerprint.config import FingerprintConfig, Network
 from bioml.fingerprint.inputs import fixed_crops, mirror
 from bioml.job import State
+from bioml.models.adapter import Adapter
 from bioml.models.capsules import CapsFingerNet, MatrixCapsules
 from bioml.models.classifiers import FieldNet, ResidualNet, Verdict
+from bioml.models.layers import as_floats
 
 _STRONGEST = 150
 
@@ -54,6 +56,20 @@ class Ensemble(nn.Module):
         return kind(self.classes, settings.widths, name=name)
 
 
+def network_for(config: FingerprintConfig) -> Any:
+    if config.plugin:
+        return Adapter(config.plugged.part, _only_view, _only_verdict)
+    return Ensemble(config.network, config.classes)
+
+
+def _only_view(inputs: Array) -> Array:
+    return as_floats(inputs[:, 0])
+
+
+def _only_verdict(logits: Array) -> Verdict:
+    return Verdict(logits[:, None])
+
+
 class Opinion(NamedTuple):
     logits: np.ndarray  # (members, classes)
     attention_share: float | None  # among the capsules most strongly coupled to the winning class
@@ -72,7 +88,7 @@ def judge(config: FingerprintConfig, network: State, prepared: np.ndarray) -> Op
     settings = config.network
     views = np.stack([prepared] if settings.kind == "field" else fixed_crops(config.scan, prepared))
     both = np.concatenate([views, *[mirror(views)] * settings.mirrored])
-    verdict = jax.device_get(_apply(Ensemble(settings, config.classes), network, both))
+    verdict = jax.device_get(_apply(network_for(config), settings.members, network, both))
     logits = verdict.logits[: len(views)].mean(axis=0)
     if settings.mirrored:
         logits = (
@@ -99,7 +115,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(optimize.minimize_scalar(loss, bounds=(0.25, 8), method="bounded").x)
 
 
-@partial(tuned_jit, static_argnums=0)
-def _apply(model: Ensemble, network: State, views: Array) -> Verdict:
-    inputs = jnp.stack([views] * model.settings.members, axis=1)
+@partial(tuned_jit, static_argnums=(0, 1))
+def _apply(model: Any, members: int, network: State, views: Array) -> Verdict:
+    inputs = jnp.stack([views] * members, axis=1)
     return jax.tree.map(jnp.asarray, model.apply(unflatten_dict(network, sep="."), inputs))

@@ -73,7 +73,13 @@ class Holdout(Settings):
 class FingerprintConfig(RunConfig):
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"synthetic", "protocol"}
     TRAINING_KEYS: ClassVar = frozenset({"training", "augment", "loss", "init_from"})
-    PATH_KEYS: ClassVar = ("data", "init_from")
+    PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
+    PLUGIN_KEYS: ClassVar = {
+        "init_from": None,
+        "network.members": 1,
+        "network.attention": 0,
+        "loss.triplet": 0,
+    }
 
     modality: Literal["fingerprint"] = "fingerprint"
     classes: Literal[4, 5] = 5

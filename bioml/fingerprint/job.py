@@ -1,81 +1,49 @@
 """Train, evaluate and predict for fingerprints."""
 
 import hashlib
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from bioml.cpu import threads
-from bioml.data.acquisition import save_pictures
-from bioml.data.images import read_image
 from bioml.data.protocols import Split
-from bioml.data.samples import Sample, data_digest, find_images
+from bioml.data.samples import Sample, data_digest, scratch_array
+from bioml.data.sources import Source
 from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.classifying import ClassResults
 from bioml.fingerprint.classifier import Opinion, judge
 from bioml.fingerprint.config import FingerprintConfig
+from bioml.fingerprint.databases import LAYOUTS
 from bioml.fingerprint.inputs import draw_overlay, prepare
-from bioml.fingerprint.sources import load_samples, make_splits
-from bioml.job import Experiment, Fitted, Modality, refit_remark, require_run
-from bioml.progress import progress, say
+from bioml.fingerprint.sources import ARCHES, make_splits, synthesize, with_letters
+from bioml.job import Experiment, Fitted, Modality, Output
+from bioml.parallel import replicas, spread
+from bioml.progress import say
 from bioml.training.log import read_log
 
-_ARCHES = {"T": "A"}
 _MOST_EXPLAINED = 200
 
 
 @dataclass(frozen=True)
 class FingerprintExperiment(Experiment):
     config: FingerprintConfig
-    load_model: Callable[[str], Fitted]
 
-    @cached_property
-    def splits(self) -> list[Split]:
-        merged = _ARCHES if self.config.classes == 4 else {}
-        samples = [
-            replace(
-                s,
-                label=merged.get(s.label, s.label),
-                second_label=merged.get(s.second_label, s.second_label),
-            )
-            for s in self.samples
-        ]
-        splits = make_splits(samples, self.config)
-        if (
-            any(s.split for s in samples)
-            or self.config.protocol.folds
-            or self.config.protocol.by == "image"
-        ):
-            return splits
-        # Data without marks is for a model that has seen none of it to be tested on whole.
-        return [*splits, Split([], [], samples, [], "every print is tested")]
+    def divide(self) -> list[Split]:
+        return make_splits(self.samples, self.config)
 
-    def train(self, workdir: Path) -> Fitted:
-        return self._fit(self.splits[0], workdir)
-
-    def evaluate(self, model: Fitted, workdir: Path) -> ClassResults:
-        splits = self.splits
-        if not splits[-1].train and len(splits) > 1:
-            splits = splits[:-1] if model.has_seen(splits[-1]) else splits[-1:]
+    def evaluate(self, model: Fitted, workdir: Path | None) -> ClassResults:
+        splits = self.splits if self.config.protocol.by == "image" else self.unseen_splits(model)
         if not splits[0].probe:
             raise InputError(
                 f"{self.source} has only prints to train on: mark some as test, or use folds"
             )
         verdicts: dict[Sample, np.ndarray | str] = {}
         shares: dict[str, list[tuple[Sample, float]]] = defaultdict(list)
-        remarks, refits = [], 0
-        for number, split in enumerate(splits, 1):
-            fitted = model
-            if model.has_seen(split):
-                say(f"Training for split {number} of {len(splits)}")
-                fitted, refits = self._refit(split, workdir), refits + 1
+        remarks: list[str] = []
+        for split, fitted in self.models(model, splits, workdir, remarks):
             opinions, temperature = self._judge(split.probe, fitted), _temperature(fitted)
             verdicts |= {
                 s: o if isinstance(o, str) else o.probabilities(temperature)
@@ -84,7 +52,7 @@ class FingerprintExperiment(Experiment):
             shares["attention_share"] += self._attention(split, opinions, workdir)
             for name, sample, value in self._noise_figures(split, fitted):
                 shares[name].append((sample, value))
-            remarks += [*fitted.remarks, *_leaks(split, fitted)]
+            remarks += _leaks(split, fitted)
         failures = {s: reason for s, reason in verdicts.items() if isinstance(reason, str)}
         if len(failures) == len(verdicts):
             sample, reason = next(iter(failures.items()))
@@ -97,30 +65,20 @@ class FingerprintExperiment(Experiment):
                 [failed if isinstance(v, str) else v for v in verdicts.values()]
             ),
             failures=failures,
-            coarser={"accuracy_4": _ARCHES} if self.config.classes == 5 else {},
+            coarser={"accuracy_4": ARCHES} if self.config.classes == 5 else {},
             shares=shares,
             protocol=splits[0].description,
-            remarks=list(dict.fromkeys(remarks)) + refit_remark(refits, len(splits)),
+            remarks=list(dict.fromkeys(remarks)),
             log=read_log(workdir),
             draw=lambda sample: draw_overlay(sample.read()),
         )
 
-    def _fit(self, split: Split, workdir: Path) -> Fitted:
-        from bioml.fingerprint.learning import (
-            train_classifier,
-        )  # Optax and Orbax are slow to import.
+    def fit(self, split: Split, workdir: Path | None) -> Fitted:
+        from bioml.fingerprint.learning import train_classifier  # Optax is slow to import.
 
         if not split.training:
             raise InputError(f"{self.source} has nothing to train on: mark rows as train")
-        start = self.load_model(self.config.init_from) if self.config.init_from else None
-        if start and "calibration" not in start.states:
-            raise InputError(
-                f"init_from: {self.config.init_from} is no fingerprint model: name one"
-            )
-        if start and start.has_seen(replace(split, train=[], enroll=[], val=[])):
-            raise InputError(
-                f"init_from: {self.config.init_from} has seen the test prints: use others"
-            )
+        start = self.starting_model(split, "calibration")
         remarks: list[str] = []
         training, val = (
             self._stored(part, remarks) for part in (self._with_noise(split.training), split.val)
@@ -132,20 +90,16 @@ class FingerprintExperiment(Experiment):
             )
         if absent := set(self.config.names) - {s.label for s, _ in training}:
             remarks.append(f"No training print is of class {' or '.join(sorted(absent))}.")
-        states = train_classifier(
-            self.config, training, val, start.states["network"] if start else None, workdir
-        )
-        seen = tuple(sample.digest for sample in split.training) + (
-            start.trained_on if start else ()
-        )
+        states = train_classifier(self.config, training, val, start.states.get("network"), workdir)
+        seen = tuple(sample.digest for sample in split.training) + start.trained_on
         return Fitted(states, seen, tuple(remarks))
 
-    def _refit(self, split: Split, workdir: Path) -> Fitted:
-        """Checkpoints stay in the run, so an evaluation goes on where it stopped."""
-        require_run(workdir)
-        recipe = self.config.model_dump_json(exclude={"data", "protocol", "synthetic"})
-        key = recipe + data_digest(split.training) + data_digest(split.val)
-        return self._fit(split, workdir / "folds" / hashlib.sha256(key.encode()).hexdigest()[:16])
+    def checkpoints_for(self, split: Split, workdir: Path) -> Path:
+        """They stay in the run, so an evaluation goes on where it stopped."""
+        unused = {"data", "data_root", "plugin", "protocol", "synthetic"}
+        key = self.config.model_dump_json(exclude=unused)
+        key += data_digest(split.training) + data_digest(split.val)
+        return workdir / "folds" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
     def _each(self, samples: Sequence[Sample], then: Callable[[np.ndarray], Any]) -> Iterator[Any]:
         """What `then` makes of each prepared print, or the reason why there is none."""
@@ -156,32 +110,28 @@ class FingerprintExperiment(Experiment):
             except AcquisitionError as failure:
                 return str(failure)
 
-        with threads() as pool:
-            for job in progress([pool.submit(one, sample) for sample in samples], "Reading prints"):
-                yield job.result()
+        return spread(one, samples, "Reading prints")
 
     def _stored(
         self, samples: Sequence[Sample], remarks: list[str]
     ) -> list[tuple[Sample, np.ndarray]]:
-        """The usable prints, mapped from a scratch file: there may be more than memory holds."""
+        """The usable prints."""
         usable, store = [], None
-        with tempfile.TemporaryFile() as file:
-            for n, outcome in enumerate(self._each(samples, lambda prepared: [prepared])):
-                if isinstance(outcome, str):
-                    remarks.append(f"Left out of training: {samples[n].name}: {outcome}")
-                    continue
-                prepared = outcome.pop()
-                if store is None:
-                    store = np.memmap(
-                        file, prepared.dtype, "w+", shape=(len(samples), *prepared.shape)
-                    )
-                store[n] = prepared
-                usable.append((samples[n], np.asarray(store[n])))
+        for n, prepared in enumerate(self._each(samples, np.asarray)):
+            if isinstance(prepared, str):
+                remarks.append(f"Left out of training: {samples[n].name}: {prepared}")
+                continue
+            if store is None:
+                shape = len(samples), *prepared.shape
+                store = scratch_array(shape, prepared.dtype, like=samples[n])
+            store[n] = prepared
+            usable.append((samples[n], np.asarray(store[n])))
         return usable
 
     def _judge(self, samples: Sequence[Sample], model: Fitted) -> dict[Sample, Opinion | str]:
-        opinion = partial(judge, self.config, jax.device_put(model.states["network"]))
-        return dict(zip(samples, self._each(samples, opinion), strict=True))
+        network = replicas(model.states["network"])
+        opinions = self._each(samples, lambda prepared: judge(self.config, network(), prepared))
+        return dict(zip(samples, opinions, strict=True))
 
     def _with_noise(self, samples: Sequence[Sample]) -> list[Sample]:
         """A share of the prints, `loss.label_noise`, gets another class at random."""
@@ -207,7 +157,7 @@ class FingerprintExperiment(Experiment):
             yield "tii", sample, float(self._class_of(opinion) == sample.label)
 
     def _attention(
-        self, split: Split, opinions: dict[Sample, Opinion | str], workdir: Path
+        self, split: Split, opinions: dict[Sample, Opinion | str], workdir: Path | None
     ) -> list[tuple[Sample, float]]:
         shares = [
             (sample, o.attention_share)
@@ -221,7 +171,7 @@ class FingerprintExperiment(Experiment):
         rival = replace(
             self, config=self.config.model_copy(update={"network": plain, "init_from": None})
         )
-        theirs = rival._judge(split.probe, rival._refit(split, workdir))
+        theirs = rival._judge(split.probe, rival.refit(split, workdir))
         won = [
             p
             for p in shares
@@ -242,39 +192,33 @@ def _temperature(model: Fitted) -> float:
 def _leaks(split: Split, model: Fitted) -> Iterator[str]:
     seen = set(model.trained_on)
     fingers = {sample.owner for sample in split.training if sample.digest in seen}
-    if copies := [sample.name for sample in split.probe if sample.digest in seen]:
-        yield (
-            f"{len(copies)} test prints, such as {copies[0]}, are copies of training files, "
-            "so these figures are too good."
-        )
-    elif any(sample.owner in fingers for sample in split.probe):
+    if any(sample.owner in fingers for sample in split.probe):
         yield (
             "Some fingers have prints in both training and test, "
             "so these figures are too good for new fingers."
         )
 
 
-def predict(config: FingerprintConfig, model: Fitted, path: Path, folder: Path) -> dict[str, Any]:
-    image = read_image(path)
+def predict(config: FingerprintConfig, model: Fitted, sample: Sample) -> Iterator[Output]:
+    image = sample.read()
     opinion = judge(config, model.states["network"], prepare(config, image))
     probabilities = dict(
         zip(config.names, opinion.probabilities(_temperature(model)).tolist(), strict=True)
     )
     winner = max(probabilities, key=probabilities.__getitem__)
-    save_pictures(
-        folder, {"overlay": draw_overlay(image, f"{winner}  {probabilities[winner]:.0%}")}
-    )
-    return {"label": "", "predicted": winner} | {
-        name: round(p, 6) for name, p in probabilities.items()
-    }
+    yield "overlay", draw_overlay(image, f"{winner}  {probabilities[winner]:.0%}")
+    rounded = {name: round(p, 6) for name, p in probabilities.items()}
+    yield "prediction", {"label": "", "predicted": winner} | rounded
 
 
 FINGERPRINT = Modality(
     config=FingerprintConfig,
-    load_samples=load_samples,
-    experiment=FingerprintExperiment,
+    source=lambda _: Source(LAYOUTS, needs="label"),
+    synthesize=lambda config: list(synthesize(config)),
+    experiment=lambda config, samples, *fields: FingerprintExperiment(
+        config, [with_letters(sample, config) for sample in samples], *fields
+    ),
     learned_stages=lambda _: {"network", "calibration"},
-    find_inputs=lambda path: find_images(path) if path.is_dir() else [path],
     predict=predict,
     headline=("accuracy", "accuracy_4", "accuracy_either", "attention_share", "fic", "tii"),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array
 
 from bioml.data.samples import Sample
 from bioml.errors import InputError
-from bioml.fingerprint.classifier import Ensemble, fit_temperature, judge, mirrored_order
+from bioml.fingerprint.classifier import fit_temperature, judge, mirrored_order, network_for
 from bioml.fingerprint.config import FingerprintConfig
 from bioml.fingerprint.inputs import fixed_crops, jitter, mirror, random_crop, warp_field
 from bioml.job import State
@@ -37,7 +37,11 @@ class Lessons(NamedTuple):
 
 
 def train_classifier(
-    config: FingerprintConfig, training: Prepared, val: Prepared, start: State | None, workdir: Path
+    config: FingerprintConfig,
+    training: Prepared,
+    val: Prepared,
+    start: State | None,
+    workdir: Path | None,
 ) -> dict[str, State]:
     """Without `val` prints, each member of an ensemble leaves out other fingers to calibrate on."""
     count = config.network.members
@@ -50,7 +54,7 @@ def train_classifier(
         _targets(config, training),
         [np.flatnonzero(~out) for out in left_out],
     )
-    model, draw = Ensemble(config.network, config.classes), partial(_draw_batch, config, lessons)
+    model, draw = network_for(config), partial(_draw_batch, config, lessons)
     example = jnp.asarray(draw(np.random.default_rng(0))[0][:1])
     variables = _starting_point(config, model, example, start)
     vary = partial(warp_field if config.network.kind == "field" else jitter, config.augment)
@@ -79,9 +83,11 @@ def forward(
 ) -> tuple[Figures, Variables]:
     """Inputs and targets are (batch, members, ...). In training, every three make a triplet."""
     inputs, targets = batch
-    model = Ensemble(config.network, config.classes)
+    model = network_for(config)
     verdict, changed = model.apply(variables, inputs, training=training, mutable=["batch_stats"])
     logits, capsules, _ = verdict
+    if logits.shape != targets.shape:
+        raise InputError(f"the plugin must give {config.classes} logits for each print: mend it")
     loss = optax.softmax_cross_entropy(
         logits, optax.smooth_labels(targets, config.loss.smoothing)
     ).mean()
@@ -105,7 +111,7 @@ def _targets(config: FingerprintConfig, prints: Prepared) -> np.ndarray:
 
 
 def _starting_point(
-    config: FingerprintConfig, model: Ensemble, example: Array, start: State | None
+    config: FingerprintConfig, model: Any, example: Array, start: State | None
 ) -> Variables:
     """Members take turns among `start`'s. From five classes to four, tented arches drop out."""
     if start is None:

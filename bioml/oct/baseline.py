@@ -3,18 +3,16 @@
 To be fair to it, the rows that it searches and its threshold are fitted to the training masks.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import jax
 import numpy as np
-from more_itertools import peekable
 
 from bioml import ops
 from bioml.job import State
+from bioml.oct.segment import by_slabs
 
-_HALO, _PLANES_AT_ONCE = 20, 56
 _frangi = jax.jit(partial(ops.frangi, sigmas=(3.0, 4.5), contrast=0.1))
 
 
@@ -24,7 +22,7 @@ def fit_frangi(scans: Sequence[tuple[np.ndarray, np.ndarray]]) -> State:
     depth = scans[0][0].shape[1]
     counts = np.zeros((2, depth, len(edges) + 1))  # of background and gland, by row and response
     for bands, masks in scans:
-        for response, mask in zip(_responses(bands, len(bands)), masks, strict=True):
+        for response, mask in zip(by_slabs(_frangi, bands, len(bands)), masks, strict=True):
             cells = (mask * depth + np.arange(depth)[:, None]) * counts.shape[2] + np.searchsorted(
                 edges, response
             )
@@ -45,19 +43,7 @@ def frangi_probabilities(
 ) -> Iterator[np.ndarray]:
     """1 where the response is above the threshold, within the rows; otherwise 0."""
     first, last = state["rows"]
-    for response in _responses(bands, count):
+    for response in by_slabs(_frangi, bands, count):
         plane = np.zeros_like(response)
         plane[first:last] = response[first:last] > state["threshold"]
         yield plane
-
-
-def _responses(bands: Iterable[np.ndarray], count: int) -> Iterator[np.ndarray]:
-    """Slab by slab, with the first and last planes repeated beyond the scan."""
-    planes = peekable(bands)
-    window = [planes.peek()] * _HALO
-    for start in range(0, count, _PLANES_AT_ONCE):
-        size = _PLANES_AT_ONCE + 2 * _HALO
-        window += itertools.islice(planes, size - len(window))
-        window += window[-1:] * (size - len(window))
-        yield from np.asarray(_frangi(np.array(window, np.float32)))[_HALO:-_HALO][: count - start]
-        window = window[_PLANES_AT_ONCE:]

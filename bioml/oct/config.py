@@ -56,7 +56,8 @@ class OctConfig(RunConfig):
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"axes", "synthetic", "protocol"}
     TRAINING_KEYS: ClassVar = frozenset({"training", "blocks", "init_from"})
     ADJUSTABLE_KEYS: ClassVar = frozenset({"glands"})
-    PATH_KEYS: ClassVar = ("data", "init_from")
+    PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
+    PLUGIN_KEYS: ClassVar = {"init_from": None, "network.kind": "light"}
 
     modality: Literal["oct"] = "oct"
     axes: Axes = "yzx"

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import numpy as np
@@ -18,7 +19,13 @@ from bioml.oct.baseline import frangi_probabilities
 from bioml.oct.components import Component, large_components
 from bioml.oct.config import OctConfig
 from bioml.oct.scans import Scan, Slice
-from bioml.oct.segment import binarize, unet_probabilities
+from bioml.oct.segment import (
+    binarize,
+    by_slabs,
+    plugin_network,
+    plugin_probabilities,
+    unet_probabilities,
+)
 from bioml.oct.surface import ABOVE
 from bioml.progress import progress
 
@@ -99,5 +106,8 @@ class Findings:
     def _probabilities(self, bands: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
         if self.config.network.kind == "frangi":
             return frangi_probabilities(self.model.states["frangi"], bands, count)
-        weights = jax.jit(fold_batch_norm)(unflatten_dict(self.model.states["unet"], sep="."))
-        return unet_probabilities(weights, bands, count)
+        variables = unflatten_dict(self.model.states["unet"], sep=".")
+        if self.config.plugin:
+            network = partial(plugin_probabilities, plugin_network(self.config), variables)
+            return by_slabs(network, bands, count)
+        return unet_probabilities(jax.jit(fold_batch_norm)(variables), bands, count)

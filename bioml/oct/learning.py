@@ -1,10 +1,9 @@
 """Train the U-Net on blocks that follow the skin's surface."""
 
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from bioml.cpu import threads
-from bioml.data.samples import Sample
+from bioml.data.samples import Sample, scratch_array
 from bioml.errors import AcquisitionError, InputError
 from bioml.models.unet3d import UNet3D, dice_loss
 from bioml.oct.config import Blocks, OctConfig
 from bioml.oct.scans import open_scan
+from bioml.oct.segment import plugin_network
+from bioml.parallel import on_devices
 from bioml.progress import progress
 from bioml.training.loop import Figures, Task, Variables, fit
 
@@ -42,9 +42,8 @@ def load_bands(samples: Sequence[Sample], config: OctConfig) -> list[Bands]:
                 f"{sample.name}: {failure}: mend it, or leave it out of training"
             ) from None
 
-    with threads() as pool:
-        jobs = [pool.submit(load, sample) for sample in samples]
-        return [job.result() for job in progress(jobs, "Flattening scans")]
+    loaded = on_devices(load, samples)
+    return [next(loaded) for _ in progress(samples, "Flattening scans")]
 
 
 def train_unet(
@@ -52,11 +51,13 @@ def train_unet(
     training: list[Bands],
     validation: list[Bands],
     start: Variables | None,
-    workdir: Path,
+    workdir: Path | None,
 ) -> Variables:
     dtype = jnp.bfloat16 if config.training.bfloat16 else jnp.float32
-    model = UNet3D(config.network.width, config.network.kind == "light", dtype)
-    fresh = jax.jit(model.init)(jax.random.key(config.seed), jnp.zeros((1, 4, 4, 4)))
+    unet = UNet3D(config.network.width, config.network.kind == "light", dtype)
+    model: Any = plugin_network(config) if config.plugin else unet
+    side = 16 if config.plugin else 4
+    fresh = jax.jit(model.init)(jax.random.key(config.seed), jnp.zeros((1, side, side, side)))
     if start and jax.tree.map(np.shape, start) != jax.tree.map(np.shape, fresh):
         raise InputError(
             f"init_from: {config.init_from} has another network: "
@@ -75,7 +76,7 @@ def train_unet(
 
 
 def forward(
-    model: UNet3D,
+    model: Any,
     settings: Blocks,
     variables: Variables,
     batch: tuple[Array, Array],
@@ -113,9 +114,9 @@ def augment(settings: Blocks, key: Array, batch: tuple[Array, Array]) -> tuple[A
 
 
 def _load(sample: Sample, config: OctConfig) -> Bands:
-    with open_scan(sample, config) as scan, tempfile.TemporaryFile() as file:
+    with open_scan(sample, config) as scan:
         shape = scan.shape[0], config.band.depth, scan.shape[2]
-        stored = np.memmap(file, [("value", np.float16), ("gland", bool)], "w+", shape=shape)
+        stored = scratch_array(shape, [("value", np.float16), ("gland", bool)], like=sample)
         for plane, piece in zip(stored, scan.slices, strict=True):
             if piece.truth is None:
                 raise AcquisitionError("training needs a mask, and its 'mask' cell is empty")

@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bioml import ops
-from bioml.data.samples import Sample
+from bioml.data.samples import Encoded, Sample
 from bioml.data.volumes import open_volume
 from bioml.errors import AcquisitionError
 from bioml.oct.config import Band, OctConfig
@@ -58,11 +58,11 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
             shape: tuple[int, ...] = sample.source.shape
             pairs = sample.source.bscans()
         else:
-            assert isinstance(sample.source, Path)
+            assert isinstance(sample.source, Path | np.ndarray | Encoded)
             shape, bscans = files.enter_context(open_volume(sample.source, config.axes))
             masks: Iterator[np.ndarray | None] = itertools.repeat(None)
-            if isinstance(sample.mask, Path):
-                if any(
+            if sample.mask is not None:
+                if isinstance(sample.mask, Path) and any(
                     f.suffix.lower() in (".jpg", ".jpeg")
                     for f in [sample.mask, *sample.mask.glob("*")]
                 ):

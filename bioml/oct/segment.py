@@ -2,18 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 from more_itertools import chunked, peekable
 from skimage.filters import threshold_otsu
 
-from bioml.cpu import threads, tuned_jit
+from bioml.cpu import tuned_jit
+from bioml.models.adapter import Adapter
 from bioml.models.unet3d_stream import LAG, REACH, Stream, Weights, advance, start_stream
+from bioml.oct.config import OctConfig
+from bioml.parallel import on_devices
 
 Plane = Float[np.ndarray, "depth x"]
 
@@ -21,6 +26,7 @@ MARGIN = 8  # empty planes and columns round a scan, as round the slabs that tra
 OTSU_BLOCK = 80
 _PLANES_AT_ONCE = 32
 _WIDEST_TILE = 512
+_HALO, _SLAB = 20, 56
 
 
 def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> Iterator[Plane]:
@@ -44,18 +50,50 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
         return np.asarray(result)
 
     def outputs() -> Iterator[Plane]:
-        with threads() as pool:
-            for group in chunked(padded, _PLANES_AT_ONCE):
-                slab = np.pad(group, ((0, 0), (0, 0), (MARGIN, padded_width - width - MARGIN)))
-                joined = np.empty_like(slab)
-                for start, result in zip(
-                    starts, pool.map(partial(run, slab), range(len(starts))), strict=True
-                ):
-                    skip = REACH if start else 0
-                    joined[..., start + skip : start + tile] = result[..., skip:]
-                yield from joined[..., MARGIN : MARGIN + width]
+        for group in chunked(padded, _PLANES_AT_ONCE):
+            slab = np.pad(group, ((0, 0), (0, 0), (MARGIN, padded_width - width - MARGIN)))
+            joined, results = (
+                np.empty_like(slab),
+                on_devices(partial(run, slab), range(len(starts))),
+            )
+            for start, result in zip(starts, results, strict=True):
+                skip = REACH if start else 0
+                joined[..., start + skip : start + tile] = result[..., skip:]
+            yield from joined[..., MARGIN : MARGIN + width]
 
     return itertools.islice(outputs(), MARGIN + LAG, MARGIN + LAG + count)
+
+
+def by_slabs(
+    function: Callable[[np.ndarray], Array], bands: Iterable[np.ndarray], count: int
+) -> Iterator[np.ndarray]:
+    """Any function of a volume that reaches no further than the halo. End planes are repeated."""
+    planes = peekable(bands)
+    window = [planes.peek()] * _HALO
+    for start in range(0, count, _SLAB):
+        window += itertools.islice(planes, _SLAB + 2 * _HALO - len(window))
+        window += window[-1:] * (_SLAB + 2 * _HALO - len(window))
+        yield from np.asarray(function(np.array(window, np.float32)))[_HALO:-_HALO][: count - start]
+        window = window[_SLAB:]
+
+
+def plugin_network(config: OctConfig) -> Adapter:
+    return Adapter(config.plugged.part, _with_channel, _without_channel)
+
+
+@partial(jax.jit, static_argnums=0)
+def plugin_probabilities(network: Adapter, variables: Any, slab: Array) -> Array:
+    width = slab.shape[2]
+    padded = jnp.pad(slab, ((0, 0), (0, 0), (0, -width % 16)))  # for the module's pooling
+    return jax.nn.sigmoid(network.apply(variables, padded[None])[0, ..., :width])
+
+
+def _with_channel(blocks: Array) -> Array:
+    return blocks[..., None]
+
+
+def _without_channel(logits: Array) -> Array:
+    return logits.reshape(logits.shape[:4])
 
 
 def binarize(

@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from bioml.config import Settings
-from bioml.matching import MatchConfig
+from bioml.matching.config import MatchConfig
+from bioml.matching.stages import Projection
 from bioml.palm.roi import Roi
-from bioml.stages import Projection
 
 
 class Lighting(Settings):

@@ -9,16 +9,15 @@ from PIL import Image
 from bioml import ops
 from bioml.data.acquisition import Acquisition
 from bioml.data.images import to_picture
-from bioml.data.samples import Sample
 from bioml.job import State
-from bioml.matching import Synthetic, matching_modality
+from bioml.matching.modality import matching_modality
+from bioml.matching.stages import EUCLIDEAN, projection_stage
 from bioml.ops.orientation import VALID
 from bioml.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
+from bioml.palm.databases import LAYOUTS
 from bioml.palm.roi import draw_roi, extract_roi
-from bioml.palm.synthetic import make_identity, render_hand
+from bioml.palm.synthetic import synthesize
 from bioml.pipeline import Comparison, Recipe, Stage
-from bioml.progress import progress
-from bioml.stages import EUCLIDEAN, projection_stage
 
 
 def make_recipe(config: PalmConfig) -> Recipe:
@@ -34,17 +33,7 @@ def make_recipe(config: PalmConfig) -> Recipe:
     return Recipe(acquisition, (*stages, projection_stage(config.projection)), EUCLIDEAN)
 
 
-def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
-    samples = []
-    for number in progress(range(settings.subjects), "Drawing hands"):
-        rng = np.random.default_rng([seed, number])
-        identity, subject = make_identity(rng), f"synthetic-{number:03}"
-        for n in range(settings.images):
-            samples.append(Sample(f"{subject}/{n + 1}", render_hand(identity, rng).image, subject))
-    return samples
-
-
-PALM = matching_modality(PalmConfig, make_recipe, synthesize)
+PALM = matching_modality(PalmConfig, make_recipe, synthesize, LAYOUTS)
 
 
 def _lighting(settings: Lighting, _: State, roi: Array) -> Array:

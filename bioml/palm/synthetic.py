@@ -12,6 +12,9 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from bioml.data.images import to_picture
+from bioml.data.samples import Sample
+from bioml.matching.config import Synthetic
+from bioml.progress import progress
 
 _SKIN_PIXELS, _SKIN_SPAN = 320, 2.6
 _SKIN_CORNER = np.array([-1.3, -0.5])
@@ -33,6 +36,16 @@ class Identity(NamedTuple):
 class SyntheticHand(NamedTuple):
     image: UInt8[np.ndarray, "h w"]
     key_points: Float[np.ndarray, "2 2"]  # as `outline.Hand` has them
+
+
+def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
+    samples = []
+    for number in progress(range(settings.subjects), "Drawing hands"):
+        rng = np.random.default_rng([seed, number])
+        identity, subject = make_identity(rng), f"synthetic-{number:03}"
+        for n in range(settings.images):
+            samples.append(Sample(f"{subject}/{n + 1}", render_hand(identity, rng).image, subject))
+    return samples
 
 
 def make_identity(rng: np.random.Generator) -> Identity:

@@ -1,31 +1,14 @@
 """Data parallelism: every device holds the whole state and a share of each batch."""
 
 import math
-import os
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bioml.errors import InputError
 from bioml.progress import say
-
-
-def join_hosts() -> None:
-    """Join the other hosts, if JAX_COORDINATOR_ADDRESS says that there are any."""
-    if address := os.environ.get("JAX_COORDINATOR_ADDRESS"):
-        # Under a cluster manager JAX finds these two by itself.
-        count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
-        jax.distributed.initialize(
-            address, int(count) if count else None, int(rank) if rank else None
-        )
-
-
-def wait_for_hosts(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
 
 
 def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:

@@ -9,9 +9,10 @@ Log = list[dict[str, float]]
 _NAME = "metrics.jsonl"
 
 
-def read_log(workdir: Path) -> Log:
-    path = workdir / _NAME
-    return list(map(json.loads, path.read_text().splitlines())) if path.is_file() else []
+def read_log(workdir: Path | None) -> Log:
+    if workdir is None or not (workdir / _NAME).is_file():
+        return []
+    return list(map(json.loads, (workdir / _NAME).read_text().splitlines()))
 
 
 def write_log(workdir: Path, log: Log) -> None:

@@ -11,14 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import orbax.checkpoint as ocp
 from jax import Array
 
 from bioml.cpu import tuned_jit
 from bioml.errors import InputError
 from bioml.progress import progress, say
+from bioml.training.checkpoints import Checkpoints
 from bioml.training.devices import place, shardings
-from bioml.training.log import read_log, write_log
 from bioml.training.settings import Training
 
 Variables = dict[str, Any]  # "params", and collections such as "batch_stats"
@@ -31,13 +30,14 @@ class Task(NamedTuple):
     variables: Variables
     forward: Callable[[Variables, Any, bool], tuple[Figures, Variables]]
     draw_batch: Callable[[np.random.Generator], Any]
-    augment: Callable[[Array, Any], Any]
+    augment: Callable[[Array, Any], Any] = lambda _, batch: batch
     validation: Sequence[Any] = ()
 
 
-def fit(task: Task, settings: Training, seed: int, workdir: Path) -> Variables:
+def fit(task: Task, settings: Training, seed: int, workdir: Path | None) -> Variables:
     """Go on from `workdir`'s checkpoint, if any. Return the best validated variables, or the last.
 
+    Without a `workdir` nothing is written.
     A checkpoint holds the best variables beside the latest, so the two can never disagree.
     """
     everywhere, split = shardings(settings.batch)
@@ -59,22 +59,8 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path) -> Variables:
     def batch_for(number: int) -> Any:
         return place(task.draw_batch(np.random.default_rng([seed, number])), split)
 
-    # Saving is synchronous: a last checkpoint in flight would be lost at exit.
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
-    )
-    with ocp.CheckpointManager(workdir.absolute() / "checkpoints", options=options) as checkpoints:
-        saved = checkpoints.latest_step() or 0
-        if saved:
-            say(f"resuming from step {saved}")
-            try:
-                state = checkpoints.restore(saved, args=ocp.args.StandardRestore(state))
-            except (KeyError, OSError, ValueError):
-                damaged = workdir / "checkpoints" / str(saved)
-                raise InputError(
-                    f"{damaged} is damaged: delete it to go on from the one before"
-                ) from None
-        log = [record for record in read_log(workdir) if record["step"] <= saved]
+    with Checkpoints(workdir) as checkpoints:
+        saved, state = checkpoints.restore(state)
         recent: list[Figures] = []
         batch = batch_for(saved + 1)
         for number in progress(range(saved + 1, settings.steps + 1), "Training"):
@@ -95,13 +81,15 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path) -> Variables:
                 _require_finite(unseen, number, saved)
                 record |= {f"val_{name}": value for name, value in unseen.items()}
             state |= _best_so_far(state, record.get("val_loss"), everywhere)
-            log.append(record)
-            if jax.process_index() == 0:
-                write_log(workdir, log)
-            checkpoints.save(number, args=ocp.args.StandardSave(state), force=True)
+            checkpoints.save(number, state, record)
             say("  ".join(f"{name} {round(value, 4)}" for name, value in record.items()))
             saved, recent = number, []
     return jax.device_get(state["best"])
+
+
+def class_figures(logits: Array, labels: Array) -> Figures:
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    return {"loss": loss, "accuracy": (logits.argmax(axis=1) == labels).mean()}
 
 
 def _optimizer(settings: Training) -> optax.GradientTransformation:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from bioml.config import Settings
-from bioml.matching import MatchConfig
+from bioml.matching.config import MatchConfig
 
 
 class SparseCoding(Settings):

@@ -12,9 +12,10 @@ from bioml import ops
 from bioml.data.acquisition import Acquisition, stretched
 from bioml.data.images import resize, to_picture
 from bioml.job import State
-from bioml.matching import matching_modality
+from bioml.matching.modality import matching_modality
 from bioml.pipeline import Comparison, Recipe, Stage
 from bioml.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
+from bioml.vein.databases import LAYOUTS
 from bioml.vein.roi import HEIGHT, SHAPE, WIDTH, draw_finger, extract_roi, finger_mask, show_roi
 from bioml.vein.sparse import fit_segmenter
 from bioml.vein.synthetic import synthesize
@@ -26,6 +27,7 @@ def make_recipe(config: VeinConfig) -> Recipe:
         extract_roi,
         draw_finger,
         show=show_roi,
+        image=_finger_alone,
         segment=finger_mask,
         fit=fit_segmenter if config.finger.method == "sr-ls" else None,
         uses_jax=True,
@@ -50,7 +52,13 @@ def make_recipe(config: VeinConfig) -> Recipe:
     return Recipe(acquisition, (stage,), comparison)
 
 
-VEIN = matching_modality(VeinConfig, make_recipe, synthesize, headline=("dice", "tp", "fp"))
+VEIN = matching_modality(
+    VeinConfig, make_recipe, synthesize, LAYOUTS, headline=("dice", "tp", "fp")
+)
+
+
+def _finger_alone(roi: Array) -> Array:
+    return roi[0] * roi[1]
 
 
 def _centre_lines(settings: Curvature, _: State, roi: Array) -> Array:

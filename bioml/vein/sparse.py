@@ -12,12 +12,13 @@ from jaxtyping import ArrayLike, Float
 from scipy import ndimage
 
 from bioml import ops
-from bioml.cpu import threads, tuned_jit
+from bioml.cpu import tuned_jit
 from bioml.data.images import resize
-from bioml.data.protocols import group_by
+from bioml.data.protocols import evenly_by_subject, group_by
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.job import State
+from bioml.parallel import on_devices
 from bioml.vein.config import Finger
 from bioml.vein.frame import level_frame
 from bioml.vein.outline import CANVAS, Edges, trace
@@ -51,12 +52,8 @@ def segment(
 def fit_segmenter(settings: Finger, samples: Sequence[Sample]) -> tuple[State, list[str]]:
     """Learn from the rows with masks if there are any, and otherwise from traced outlines."""
     marked = [sample for sample in samples if sample.mask is not None]
-    # Each subject's first image comes before any second, and the rows' order has no say.
-    groups = group_by(sorted(marked or samples, key=lambda s: s.digest), lambda s: s.subject)
-    ranked = sorted((n, s.digest, s.name, s) for own in groups.values() for n, s in enumerate(own))
-    chosen = [entry[-1] for entry in ranked[:_MOST_IMAGES]]
-    with threads() as pool:
-        outcomes = dict(zip(chosen, pool.map(_labelled_pixels, chosen), strict=True))
+    chosen = evenly_by_subject(marked or samples, _MOST_IMAGES)
+    outcomes = dict(zip(chosen, on_devices(_labelled_pixels, chosen), strict=True))
     remarks = [
         f"Left out of training: {s.name}: {o}" for s, o in outcomes.items() if isinstance(o, str)
     ]

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from bioml.data.images import resize, to_picture
 from bioml.data.samples import Sample
-from bioml.matching import Synthetic
+from bioml.matching.config import Synthetic
 from bioml.progress import progress
 
 _SHAPE = 240, 320

@@ -1,9 +1,13 @@
 import pytest
 
-from bioml.data.samples import load_samples
+from bioml.data.sources import Source
 from bioml.errors import InputError
 
 CLEAN = "path,subject,split\nleft/a 1.png,007,enroll\nleft/掌.png,7,probe\n"
+
+
+def load_samples(path):
+    return Source().read(path)[1]
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from PIL import Image
 from bioml import commands, pipeline, runs
 from bioml.data.boxes import mask_boxes, overlaps
 from bioml.data.samples import Sample
-from bioml.ear.job import make_recipe
 from bioml.ear.pyramid import pack
+from bioml.ear.recipes import make_recipe
 from bioml.ear.synthetic import synthesize
 from bioml.ear.views import cut_out
 from bioml.errors import InputError
-from bioml.matching import Synthetic
+from bioml.matching.config import Synthetic
 from bioml.modalities import load_config
 from bioml.predict import predict
 

@@ -6,10 +6,9 @@ import pytest
 from sklearn.metrics import roc_curve
 
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import confidence_intervals
-from bioml.evaluation.metrics import Threshold, choose_threshold, summarize
+from bioml.evaluation.metrics import choose_threshold, summarize
 from bioml.evaluation.rates import ErrorRates
-from bioml.evaluation.scores import read_rates, write_scores
+from bioml.evaluation.scores import read_scores, write_scores
 from bioml.evaluation.trials import Trials, make_templates
 
 
@@ -80,19 +79,21 @@ def test_intervals_match_a_plain_bootstrap(rng):
         others = np.not_equal.outer(subjects[rows], subjects[rows])
         eers.append(ErrorRates(scores[copies], scores[others]).eer())
     expected = np.percentile(eers, [2.5, 97.5])
-    np.testing.assert_allclose(confidence_intervals([trials], 0)["eer"], expected, atol=0.012)
+    np.testing.assert_allclose(
+        summarize([trials], None, 0)["intervals"]["eer"], expected, atol=0.012
+    )
 
 
 def test_intervals_cover_the_true_eer(rng):
     true_eer = 0.1502  # where N(0, 1) and N(2.5, 2) overlap equally
-    intervals = [confidence_intervals([simulated(rng, 30)], 0)["eer"] for _ in range(30)]
+    intervals = [summarize([simulated(rng, 30)], None, 0)["intervals"]["eer"] for _ in range(30)]
     assert sum(low <= true_eer <= high for low, high in intervals) >= 25
 
 
 def test_a_threshold_from_a_score_file_applies_to_another_set(rng, tmp_path):
     chosen_on, applied_to = simulated(rng, 30), simulated(rng, 30)
     write_scores(tmp_path / "s.csv", chosen_on)
-    chosen = choose_threshold(read_rates(tmp_path / "s.csv")[0], Threshold(fmr=0.01), "s.csv")
+    chosen = choose_threshold(read_scores(tmp_path / "s.csv", np.float32).rates, 0.01, "s.csv")
     assert np.sum(chosen_on.rates.impostor >= chosen.value) == 139  # of 13,920
     metrics = summarize([applied_to], chosen, 0)
     accepted = applied_to.scores >= chosen.value

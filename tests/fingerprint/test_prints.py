@@ -10,8 +10,9 @@ from bioml.fingerprint.classifier import fit_temperature
 from bioml.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
 from bioml.fingerprint.inputs import mirror, prepare, warp_field
 from bioml.fingerprint.patterns import draw_pattern
-from bioml.fingerprint.sources import load_samples, make_splits
+from bioml.fingerprint.sources import make_splits
 from bioml.fingerprint.synthetic import Print, grow_ridges
+from bioml.model import experiment_on
 
 FIELD = FingerprintConfig(network=Network(kind="field"))
 Y, X = np.indices((140, 140)) - 69.5
@@ -106,7 +107,7 @@ def test_sd4_s_layout_gives_fingers_second_labels_and_folds(tmp_path):
                 f"Gender: M\nClass: {classes[0]}\nHistory: {stem}.pct {classes} a0591.pct\n"
             )
     config = FingerprintConfig(data=str(tmp_path), protocol=Holdout(folds=5))
-    samples = load_samples(config)
+    samples = experiment_on(config).samples
     assert [s.label + s.second_label for s in samples[:6]] == ["W", "TL", "R", "A", "LT", "W"]
     tested = [sorted(int(s.subject) for s in split.probe) for split in make_splits(samples, config)]
     assert tested == [[5, 5], [1, 1, 6, 6], [2, 2], [3, 3], [4, 4]]
@@ -117,7 +118,7 @@ def test_class_folders_may_be_spelled_out(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "1.png").touch()
     config = FingerprintConfig(data=str(tmp_path))
-    assert [s.label for s in load_samples(config)] == ["L", "T", "W"]
+    assert [s.label for s in experiment_on(config).samples] == ["L", "T", "W"]
     (tmp_path / "w").rename(tmp_path / "loop")
     with pytest.raises(InputError, match="has the class 'loop'"):
-        load_samples(config)
+        experiment_on(config)

@@ -10,7 +10,7 @@ from bioml.data.images import as_grey, resize
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.job import Fitted
-from bioml.matching import Synthetic
+from bioml.matching.config import Synthetic
 from bioml.modalities import load_config
 from bioml.vein.config import Finger
 from bioml.vein.recipes import make_recipe

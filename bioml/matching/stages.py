@@ -1,8 +1,9 @@
-"""Stages that any modality can use: subspace projections and the nearest-neighbour comparison."""
+"""What any recipe can use: subspace projections, and comparisons of vectors."""
 
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pydantic import Field
@@ -45,7 +46,16 @@ def _negative_distance(_: Settings, probes: Array, references: Array) -> Array:
     return -ops.euclidean_distances(probes, references)
 
 
-EUCLIDEAN = Comparison(Settings(), _negative_distance, tile=(128, 512))
+def _products(_: Settings, probes: Array, references: Array) -> Array:
+    return jnp.matmul(probes, references.T, precision="highest")
+
+
+EUCLIDEAN = Comparison(Settings(), _negative_distance, tile=(128, 512), best=0.0)
+COSINE = Comparison(Settings(), _products, tile=(128, 512))  # of unit vectors
+
+
+def unit(vectors: Array) -> Array:
+    return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + 1e-12)
 
 
 def _flatten(_: Settings, state: State, value: Array) -> Array:

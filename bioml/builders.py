@@ -1,0 +1,133 @@
+"""TensorFlow Datasets builders: `bioml_palm` and so on, registered by importing this module."""
+
+import hashlib
+import io
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from bioml.config import RunConfig
+from bioml.data.manifests import LABELS
+from bioml.data.protocols import group_by
+from bioml.data.samples import Sample, data_digest
+from bioml.data.tables import read_points
+from bioml.data.tfds import PREFIX, library
+from bioml.data.volumes import open_volume
+from bioml.errors import AcquisitionError, InputError
+from bioml.modalities import MODALITIES, load_config, modality
+from bioml.progress import say
+
+tfds = library()
+
+
+class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[name-defined, misc, call-arg]
+    """The samples of a bioml config, `source`; or of `data`; or else the demo's synthetic ones.
+
+    The builder's own config is named after the samples, so that no two sets share a folder.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    MODALITY: ClassVar[str]
+
+    def __init__(
+        self, *, data: str | None = None, source: RunConfig | None = None, **options: Any
+    ) -> None:
+        source = source or load_config(f"{self.MODALITY}/demo", {"data": data and str(data)})
+        kind = modality(self.MODALITY)
+        self._samples, self._source = kind.load_samples(source), source
+        self._volumes = kind.source(source).volumes
+        if any(sample.dev or sample.pairs for sample in self._samples):
+            raise InputError("a TFDS set cannot hold Bob's groups or pairs: use the folder itself")
+        names = "".join(sample.name for sample in self._samples).encode(errors="replace")
+        digest = hashlib.sha256(data_digest(self._samples).encode() + names).hexdigest()[:8]
+        name = f"{'data' if source.data else 'synthetic'}_{digest}"
+        defaults = {"config": tfds.core.BuilderConfig(name=name), "file_format": "array_record"}
+        super().__init__(**defaults | options)
+
+    def _info(self) -> Any:
+        picture = np.bytes_ if self._volumes else tfds.features.Image(shape=(None, None, None))
+        features = {"volume" if self._volumes else "image": picture, "path": np.str_}
+        features |= {key: np.str_ for key in LABELS if key != "split"}
+        features |= {"mask": np.bytes_, "points": np.bytes_}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=f"{self.MODALITY} data from bioml: {self._source.data or 'synthetic'}",
+            features=tfds.features.FeaturesDict(features | {"split": np.str_}),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        splits = group_by(self._samples, lambda sample: sample.split or "train")
+        return {name: self._generate_examples(samples) for name, samples in splits.items()}
+
+    def _generate_examples(self, samples: list[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
+        for n, sample in enumerate(samples):
+            try:
+                arrays = self._volume(sample) if self._volumes else self._image(sample)
+            except AcquisitionError as failure:
+                say(f"Left out: {sample.name}: {failure}")
+                continue
+            points = b"" if sample.points is None else _npy(read_points(sample.points))
+            labels = {key: getattr(sample, key) for key in LABELS}
+            yield n, arrays | labels | {"path": sample.name, "points": points}
+
+    def _image(self, sample: Sample) -> dict[str, Any]:
+        """A PNG or JPEG file keeps its bytes, so that a model knows it as one that it has seen."""
+        pixels, source = sample.pixels("RGB"), sample.source
+        kept = isinstance(source, Path) and source.suffix.lower() in (".png", ".jpg", ".jpeg")
+        return {
+            "image": source if kept else io.BytesIO(_png(pixels, sample)),
+            "mask": b"" if sample.mask is None else _png(sample.read_mask(), sample),
+        }
+
+    def _volume(self, sample: Sample) -> dict[str, Any]:
+        """Axes stay in the order that the file has."""
+        if hasattr(sample.source, "bscans"):
+            volume, mask = zip(*sample.source.bscans(), strict=True)
+            return {"volume": _npy(np.stack(volume)), "mask": _npy(np.stack(mask))}
+        return {
+            key: b"" if part is None else _npy(_whole(part))
+            for key, part in (("volume", sample.source), ("mask", sample.mask))
+        }
+
+
+BUILDERS = {
+    name: types.new_class(
+        f"Bioml{name.capitalize()}",
+        (Builder,),
+        exec_body=lambda own, name=name: own.update(MODALITY=name, __module__=__name__),  # type: ignore[misc]
+    )
+    for name in MODALITIES
+}
+
+
+def prepare(config: RunConfig) -> str:
+    """Write the config's data as a TFDS set, and return its name for `--data`."""
+    builder = BUILDERS[config.modality](source=config)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return f"{PREFIX}{builder.name}/{builder.builder_config.name}"
+
+
+def _whole(source: Any) -> np.ndarray:
+    with open_volume(source) as volume:
+        return np.stack(list(volume.bscans))
+
+
+def _png(pixels: np.ndarray, sample: Sample) -> bytes:
+    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., 0]
+    if pixels.dtype not in (np.uint8, np.uint16, bool):
+        pixels = np.round(65535 * sample.read()).astype(np.uint16)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _npy(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()

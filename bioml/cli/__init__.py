@@ -1,0 +1,24 @@
+"""The command line. Heavy libraries are imported only once the arguments are understood."""
+
+import sys
+from collections.abc import Sequence
+
+from bioml.cli import actions
+from bioml.cli.arguments import parse
+from bioml.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 rejected by `verify`, 2 bad input, 130 after Ctrl-C."""
+    try:
+        command, args = parse(sys.argv[1:] if argv is None else argv)
+        return getattr(actions, command)(args) or 0
+    except (InputError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"cannot use {error.filename}: {error.strerror}"
+        print("error:", " ".join(message.splitlines()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,79 @@
+"""Samples from what a program holds: arrays, Pillow images or paths."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from bioml.data.images import upright_pixels
+from bioml.data.manifests import LABELS, check_groups, clean_labels
+from bioml.data.samples import Sample
+from bioml.errors import InputError
+
+_COLUMNS = ("name", *LABELS, "mask", "points")
+
+
+def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample]:
+    """Images or volumes with a manifest's columns, each a sequence; and `name`, for the report."""
+    images = _listed(images)
+    for column, values in columns.items():
+        if column not in _COLUMNS:
+            raise InputError(f"there is no column '{column}': use {', '.join(_COLUMNS)}")
+        if isinstance(values, str) or len(values) != len(images):
+            raise InputError(f"{column} needs one value for each of the {len(images)} images")
+    texts = {
+        key: ["" if v is None else str(v) for v in np.asarray(columns[key], object).tolist()]
+        for key in ("name", *LABELS)
+        if key in columns
+    }
+    samples = []
+    for n, image in enumerate(images):
+        row = {key: values[n].strip() for key, values in texts.items()}
+        source = _source(image)
+        name = row.get("name") or (str(image) if isinstance(source, Path) else f"image {n}")
+        for key in ("subject", "session", "split"):
+            if key in row and not row[key]:
+                raise InputError(f"{name} has no {key}: give one for every image")
+        labels = clean_labels(row, name) | ({} if "subject" in row else {"subject": name})
+        truth = {
+            key: _source(columns[key][n])
+            for key in ("mask", "points")
+            if key in columns and columns[key][n] is not None
+        }
+        samples.append(Sample(name, source, **labels, **truth))  # type: ignore[arg-type]
+    if "name" in columns and len({sample.name for sample in samples}) < len(samples):
+        raise InputError("two images have one name: give each its own")
+    check_groups("the samples", samples)
+    return samples
+
+
+def as_samples(images: Iterable[Any]) -> list[Sample]:
+    images = _listed(images)
+    return images if all(isinstance(i, Sample) for i in images) else make_samples(images)
+
+
+def _listed(images: Iterable[Any]) -> list[Any]:
+    shape = getattr(images, "shape", None)
+    one_array = shape is not None and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
+    if one_array or isinstance(images, str | os.PathLike | Image.Image | Sample):
+        raise InputError("give a sequence of images: put a single one in a list")
+    if not (listed := list(np.asarray(images) if shape and len(shape) > 2 else images)):
+        raise InputError("there are no images: give at least one")
+    return listed
+
+
+def _source(image: Any) -> Path | np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        if not Path(image).exists():
+            raise InputError(f"{image} does not exist: give a file")
+        return Path(image).absolute()
+    if isinstance(image, Image.Image):
+        return upright_pixels(image, "RGB")
+    if (array := np.asarray(image)).dtype.kind not in "buif":
+        raise InputError(
+            f"a {type(image).__name__} is no image: give an array of numbers, or a path"
+        )
+    return array

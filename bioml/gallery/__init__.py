@@ -1,0 +1,1 @@
+"""Galleries: enrolled templates, and searches among them."""

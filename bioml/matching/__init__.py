@@ -1,0 +1,1 @@
+"""The matching job, which palms, veins and ears share."""

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import pytest
+from scipy import stats
+
+import bioml
+from bioml import pipeline
+from bioml.calibration import fit_impostors
+from bioml.data.looks import fit_look
+
+LAWS = {
+    "normal": stats.norm(0.2, 0.03),
+    "skewed": stats.gumbel_r(0.15, 0.015),
+    "near the best": stats.beta(8, 4),
+}
+
+
+@pytest.mark.parametrize("law", LAWS)
+@pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-5])
+def test_thresholds_hold_beyond_what_was_measured(law, rate, rng):
+    impostors = fit_impostors(LAWS[law].rvs(20_000, random_state=rng), people=50, best=1.0)
+    assert LAWS[law].sf(impostors.threshold(rate)) <= rate
+    assert impostors.threshold(rate) < impostors.threshold(rate / 100) < 1
+
+
+def test_the_margin_is_modest_and_wrong_labels_do_not_widen_it(rng):
+    scores = LAWS["normal"].rvs(40_000, random_state=rng)
+    scores[:5] = 0.95
+    assert LAWS["normal"].sf(fit_impostors(scores, 100, 1.0).threshold(1e-3)) > 1e-4
+    assert fit_impostors(scores, 100, 1.0).threshold(1e-6) < 0.45
+
+
+@pytest.mark.parametrize("name", ["best", "gabor_pca"])
+def test_impostors_come_from_training_people_that_the_judge_has_not_seen(name, hands, monkeypatch):
+    marked = [replace(s, split="enroll" if s.name[-1] in "12" else "probe") for s in hands]
+    calls, extract = [], pipeline.extract
+    monkeypatch.setattr(pipeline, "extract", lambda *a: calls.append(a[1:3]) or extract(*a))
+    model = bioml.fit(bioml.load_config(f"palm/{name}"), marked)
+    assert {sample.split for _, samples in calls for sample in samples} == {"enroll"}
+    judge, strangers = calls[0]
+    trained = {s.subject for s in marked if s.digest in judge.trained_on}
+    assert not trained & {sample.subject for sample in strangers}
+    assert model.fitted.calibration.unseen.people == 8 - len(trained)
+
+
+def test_both_rates_hold_on_new_people():
+    model = bioml.fit(bioml.load_config("palm/best", {"synthetic.subjects": 12}))
+    keys = {"seed": 1, "synthetic.subjects": 24, "synthetic.images": 2, "protocol.strangers": 0.5}
+    metrics = model.evaluate(overrides=keys).metrics
+    assert metrics["splits"][0]["strangers"] == 24
+    assert (metrics["verify_fmr"], metrics["fpir"]) == (0, 0)
+    assert metrics["fnir"] <= 1 / 12
+
+
+def test_a_look_admits_its_like_and_their_mirror_images(hands, rng):
+    model = bioml.fit(bioml.load_config("palm/best"), hands)
+    rois = list(pipeline.Extractor(model.recipe, model.fitted).outcomes(hands, 0))
+    look = fit_look(rois[:24])
+    for roi in rois[24:]:
+        look.check(roi)
+        look.check(roi[:, ::-1])
+    with pytest.raises(bioml.AcquisitionError, match="any_sensor"):
+        look.check(rng.random((128, 128)))
