@@ -74,8 +74,8 @@ def fit_impostors(
     # The upper bound of an exponential's mean, as if each person gave one independent score.
     independent = min(count, people)
     scale = mean * independent / gammaincinv(independent, 1 - _CONFIDENCE)
-    # A few people may happen to be unalike. A stand-in, being the weaker, has that margin already.
-    doubt = 1 + _FEW_PEOPLE / people if shift is None else 1
+    # A few people may happen to be unalike. A stand-in, being the weaker, has some margin already.
+    doubt = 1 + _FEW_PEOPLE / people / (1 if shift is None else 2)
     ranks = np.unique(np.geomspace(min(_TRUSTED, count), len(close) - 1, 40).astype(int))
     return Impostors(
         people=people,
