@@ -42,10 +42,6 @@ class Plugin(NamedTuple):
     part: Any
     training: Any = None
 
-    @property
-    def label(self) -> str:
-        return str(getattr(self.part, "__name__", type(self.part).__name__))
-
 
 class RunConfig(Settings):
     """The keys of every config, and the part that each section plays.
@@ -70,11 +66,14 @@ class RunConfig(Settings):
     @property
     def plugged(self) -> Plugin:
         if self._plugged is None:
-            raise InputError(
-                f"this model has a part written in Python, {self.plugin}: "
-                "pass that to bioml.load or bioml.fit as plugin="
-            )
+            raise self.missing_plugin()
         return self._plugged
+
+    def missing_plugin(self) -> InputError:
+        return InputError(
+            f"this model has a part written in Python, {self.plugin}: "
+            "pass that to bioml.load or bioml.fit as plugin="
+        )
 
     def with_plugin(self, source: "Plugin | RunConfig | None") -> Self:
         config = self.model_copy()

@@ -16,6 +16,7 @@ from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.files import locked, staged, write_json
 from bioml.job import Experiment, Fitted, Results, Table
+from bioml.matching.plugins import behaviour
 from bioml.modalities import make_config, modality
 from bioml.training.settings import Training
 
@@ -131,18 +132,21 @@ class Model:
     def compare(self, probes: Any, references: Any) -> np.ndarray:
         """The scores of two stacks of templates, as (probes, references). Higher is more alike."""
         probes, references = np.asarray(probes), np.asarray(references)
+        wrong = f"cannot compare {probes.shape} with {references.shape}: give stacks of templates"
         if probes.ndim < 2 or probes.shape[1:] != references.shape[1:] or not references.size:
-            raise InputError(
-                f"cannot compare shapes {probes.shape} and {references.shape}: "
-                "give two stacks from templates()"
-            )
-        return pipeline.compare(self.recipe.comparison, list(probes), list(references))
+            raise InputError(wrong)
+        try:
+            return pipeline.compare(self.recipe.comparison, list(probes), list(references))
+        except (IndexError, TypeError, ValueError) as error:
+            raise InputError(wrong) from error
 
     def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
         """The score that an impostor reaches against any of that many templates at that rate.
 
         They are `seen` if the model has learned from their images.
         """
+        if templates < 1:
+            raise InputError(f"there cannot be {templates} templates: give 1 or more")
         if not 0 < rate <= 0.02:
             raise InputError(f"the rate cannot be {rate}: give a share above 0 and up to 0.02")
         if not self.fitted.calibration:
@@ -176,8 +180,10 @@ def fit(
     `plugin` is a function or a Flax module that takes the place of the recipe's own features or
     network. `training` holds the keys of that section, for a module.
     """
+    if not isinstance(config, RunConfig):
+        raise InputError(f"fit takes a config, not {config!r}: use bioml.load_config")
     if plugin is not None:
-        label = Plugin(plugin).label
+        label = _label(plugin, config)
         tree = with_values(config.model_dump(), {"plugin": label, **config.PLUGIN_KEYS})
         section = tree.get("training", {"steps": 500, "batch": 32}) | dict(training or {})
         own = {"training": section} if "training" in tree else {}
@@ -193,7 +199,24 @@ def fit(
 def load(workdir: str | Path, *, plugin: Any = None) -> Model:
     """A run, a model folder, or a shipped model such as `builtin:oct`."""
     folder = runs.locate(workdir)
-    return Model(*runs.load_run(folder, plugin and Plugin(plugin, Training())), folder)
+    config, fitted = runs.load_run(folder, None if plugin is None else Plugin(plugin, Training()))
+    if plugin is not None and _label(plugin, config) != config.plugin:
+        raise InputError(
+            f"{folder} was fitted with another plugin, or before this one was edited: fit it anew"
+        )
+    return Model(config, fitted, folder)
+
+
+def _label(plugin: Any, config: RunConfig) -> str:
+    import flax.linen as nn
+
+    if isinstance(plugin, type) or not callable(plugin):
+        raise InputError(f"plugin cannot be {plugin!r}: give a function, or a module such as Net()")
+    name = getattr(plugin, "__name__", type(plugin).__name__)
+    recipe = modality(config.modality).recipe(config.model_copy(update={"plugin": None}))
+    if isinstance(plugin, nn.Module) or not recipe:
+        return str(name)
+    return f"{name} {behaviour(plugin, recipe.acquisition)}"
 
 
 def experiment_on(config: RunConfig, data: Data = None) -> Experiment:

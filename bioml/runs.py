@@ -175,8 +175,8 @@ def load_run(workdir: Path, plugin: Plugin | None = None) -> tuple[RunConfig, Fi
         stage, _, name = key.partition("/")
         states.setdefault(stage, {})[name] = array
     config = make_config(description.config, str(folder)).with_plugin(plugin)
-    if (config.plugin or plugin) and config.plugged.label != config.plugin:
-        raise InputError(f"{folder} was fitted with another plugin, {config.plugin}: pass that")
+    if config.plugin and not plugin:
+        raise config.missing_plugin()
     if states.keys() != modality(config.modality).learned_stages(config):
         raise InputError(damaged)
     if (stored := workdir / "config.yaml").is_file():

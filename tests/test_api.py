@@ -88,6 +88,13 @@ def test_a_function_keeps_the_protocols_and_the_report(hands, tmp_path, capsys):
         bioml.load(tmp_path / "model", plugin=gradients).templates(hands[:1]),
         model.templates(hands[:1]),
     )
+
+    def edited(roi):
+        return gradients(roi.T)
+
+    edited.__name__ = "gradients"
+    with pytest.raises(bioml.InputError, match="before this one was edited"):
+        bioml.load(tmp_path / "model", plugin=edited)
     assert main(["predict", f"--workdir={tmp_path}/model", f"--out={tmp_path}", __file__]) == 2
     assert "written in Python, gradients" in capsys.readouterr().err
 
@@ -139,9 +146,19 @@ def test_volumes_in_memory():
         (np.zeros((2, 9, 9)), {"subject": ["a"]}, "one value for each"),
         (np.zeros((2, 9, 9)), {"subjects": "ab"}, "no column"),
         (np.zeros((2, 9, 9)), {"subject": ["a", None]}, "has no subject"),
+        (np.zeros((2, 9, 9)), {"subject": [1.0, np.nan]}, "has no subject"),
         (np.zeros((2, 9, 9)), {"split": ["train", "query"]}, "split is 'query'"),
     ],
 )
 def test_bad_samples_name_the_cause(images, keys, message):
     with pytest.raises(bioml.InputError, match=message):
         bioml.make_samples(images, **keys)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [(Small, "such as Net"), (lambda _: None, "not finite"), (lambda r: r[r > 0.5], "as many")],
+)
+def test_a_bad_plugin_is_refused_at_once(plugin, message):
+    with pytest.raises(bioml.InputError, match=message):
+        bioml.fit(bioml.load_config("palm/best"), plugin=plugin)

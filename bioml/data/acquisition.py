@@ -37,6 +37,7 @@ class Acquisition:
     draw: Callable[..., Pictures]
     show: Callable[[np.ndarray], np.ndarray] = stretched  # a picture of what `extract` gives
     image: Callable[[Any], Any] = _as_it_is  # the same as float32 in [0, 1], in NumPy or JAX
+    shape: tuple[int, ...] = (64, 64)  # of that image
     segment: Callable[..., np.ndarray] | None = None
     fit: Callable[[Any, Sequence[Sample]], tuple[dict[str, Any], list[str]]] | None = None
     state: dict[str, Any] | None = field(default=None, repr=False)

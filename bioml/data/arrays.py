@@ -1,5 +1,6 @@
 """Samples from what a program holds: arrays, Pillow images or paths."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample
         if isinstance(values, str) or len(values) != len(images):
             raise InputError(f"{column} needs one value for each of the {len(images)} images")
     texts = {
-        key: ["" if v is None else str(v) for v in np.asarray(columns[key], object).tolist()]
+        key: [_text(v) for v in np.asarray(columns[key], object).tolist()]
         for key in ("name", *LABELS)
         if key in columns
     }
@@ -55,6 +56,13 @@ def as_samples(images: Iterable[Any]) -> list[Sample]:
     return images if all(isinstance(i, Sample) for i in images) else make_samples(images)
 
 
+def _text(value: Any) -> str:
+    """A column of numbers with gaps, as pandas gives it, holds floats."""
+    if isinstance(value, float) and (value.is_integer() or math.isnan(value)):
+        return "" if math.isnan(value) else str(int(value))
+    return "" if value is None else str(value)
+
+
 def _listed(images: Iterable[Any]) -> list[Any]:
     shape = getattr(images, "shape", None)
     one_array = shape is not None and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
@@ -72,7 +80,9 @@ def _source(image: Any) -> Path | np.ndarray:
         return Path(image).absolute()
     if isinstance(image, Image.Image):
         return upright_pixels(image, "RGB")
-    if (array := np.asarray(image)).dtype.kind not in "buif":
+    if (array := np.asarray(image)).dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if array.dtype.kind not in "buif":
         raise InputError(
             f"a {type(image).__name__} is no image: give an array of numbers, or a path"
         )

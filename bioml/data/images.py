@@ -21,10 +21,6 @@ MOST_PIXELS = 80_000_000
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(path: Path) -> Float[np.ndarray, "h w"]:
-    return as_grey(read_pixels(path))
-
-
 def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h w *colours"]:
     """Decode a file the right way up, unscaled. Transparent parts become black.
 
@@ -32,7 +28,11 @@ def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h
     """
     too_large = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
     try:
-        with Image.open(path, formats=FORMATS) as file:
+        # Given a path, Pillow maps a plain TIFF into memory and then garbles its rotation.
+        with (
+            path.open("rb") if isinstance(path, Path) else path as stream,
+            Image.open(stream, formats=FORMATS) as file,
+        ):
             if file.width * file.height > MOST_PIXELS:
                 raise UnreadableError(too_large)
             return upright_pixels(file, mode)

@@ -1,6 +1,7 @@
 """Folders of images: public databases in their own layouts, or one subfolder a subject or class."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,13 +44,15 @@ def read_subfolders(folder: Path, names: Sequence[str], needs: str) -> list[Samp
     cure = f"put each {unit}'s images in a subfolder, or give a manifest"
     if not names:
         raise InputError(f"{folder} holds no images: {cure}")
-    samples = []
+    samples, spellings = [], dict[str, str]()
     for name in names:
         top, _, rest = name.partition("/")
         if not rest:
             raise UnlabelledError(f"{folder / name} has no {unit}: {cure}")
         if re.fullmatch(rf"session.?\d+|{'|'.join(SPLITS)}", top.lower()):
             raise UnlabelledError(f"{folder / top} is a session or split, not a {unit}: {cure}")
+        if (twin := spellings.setdefault(unicodedata.normalize("NFC", top).strip(), top)) != top:
+            raise InputError(f"{folder} holds both '{twin}' and '{top}': join or rename them")
         subject, label = (name, top) if needs == "label" else (top, "")
         samples.append(Sample(name, folder / name, subject, label=label))
     return samples

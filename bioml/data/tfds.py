@@ -40,8 +40,7 @@ def read_tfds(data: str, needs: str) -> list[Sample]:
         prepared = builder(data.removeprefix(PREFIX))
     except (tfds.core.DatasetNotFoundError, ValueError):
         raise InputError(
-            f"{data} is not prepared in {tfds.core.utils.file_utils.get_default_data_dir()}: "
-            "prepare it, or set TFDS_DATA_DIR"
+            f"{data} is not prepared: prepare it, or set TFDS_DATA_DIR to the folder that has it"
         ) from None
     if prepared.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
         raise InputError(f"{data} needs TensorFlow: prepare it with file_format='array_record'")

@@ -32,7 +32,14 @@ def make_recipe(config: EarConfig) -> Recipe:
     size = config.embedding.size if large else (WINDOW, WINDOW)
     framing = Framing(size=size, grey=not large, least_score=config.least_score)
     acquisition = Acquisition(
-        framing, _extract, _draw, show=np.asarray, image=_as_floats, uses_jax=True, colour=True
+        framing,
+        _extract,
+        _draw,
+        show=np.asarray,
+        image=_as_floats,
+        shape=(*size, 3) if large else size,
+        uses_jax=True,
+        colour=True,
     )
     template = networks.embed if large else networks.class_shares
     stage = Stage("template", Settings(), template, draw_vector)

@@ -1,13 +1,14 @@
 """Synthetic ears: a relief of rims and hollows, lit from one side, on skin and hair."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import interpolate
 
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.matching.config import Synthetic
-from bioml.progress import progress
+from bioml.matching.config import Capture, Synthetic
 
 _SIZE = 96, 144
 # The outline from the root of the helix round to the lobe; then the antihelix and its fork.
@@ -27,15 +28,14 @@ _FOLDS = [[(56, 30), (38, 44), (34, 70), (46, 96), (60, 98)], [(66, 46), (50, 48
 
 def synthesize(settings: Synthetic, seed: int, *, photos: bool = False) -> list[Sample]:
     """Crops of right ears; or `photos` of heads, each with a mask of its ear's box."""
-    samples = []
-    for number in progress(range(settings.subjects), "Drawing ears"):
-        rng, subject = np.random.default_rng([seed, number]), f"synthetic-{number:03}"
+
+    def captures(_: int, rng: np.random.Generator) -> Iterator[Capture]:
         relief, skin = _relief(rng), np.array([0.9, 0.68, 0.58]) * rng.uniform(0.55, 1.05)
-        for n in range(settings.images):
+        while True:
             ear = _lit(relief, skin, rng)
-            image, mask = _photo(ear, skin, rng) if photos else (np.asarray(ear), None)
-            samples.append(Sample(f"{subject}/{n + 1}", image, subject, mask=mask))
-    return samples
+            yield _photo(ear, skin, rng) if photos else (np.asarray(ear), None)
+
+    return settings.samples(seed, captures)
 
 
 def _relief(rng: np.random.Generator) -> Image.Image:

@@ -155,7 +155,7 @@ def _from_names(path: Path, rows: pl.DataFrame) -> ScoreList:
     numbers = np.zeros(codes.max(initial=0) + 1, np.int32)
     numbers[codes] = np.arange(len(codes))
     first, second = (numbers[side.to_physical().to_numpy()] for side in sides)
-    pairs = rows.select(pl.exclude("score").hash()).hash_rows()
+    pairs = rows.select(pl.exclude("score", "reference").hash()).hash_rows()
     return ScoreList(
         subjects.to_list(),
         first,

@@ -45,6 +45,8 @@ class Gallery:
     """The templates of one model, in a file or, without a path, in memory."""
 
     def __init__(self, model: Model, path: str | Path | None = None) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"a gallery takes a model first, not {model!r}: use bioml.load")
         self._model, self._comparison = model, model.recipe.comparison
         self._store, self._on_disk = Store(path, model.digest), path is not None
         recipe, calibration = model.recipe, model.fitted.calibration

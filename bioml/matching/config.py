@@ -1,16 +1,34 @@
 """The keys that every matcher's config has."""
 
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from bioml.config import RunConfig, Settings
 from bioml.data.protocols import Protocol
+from bioml.data.samples import Sample
+from bioml.progress import progress
+
+Capture = tuple[np.ndarray, np.ndarray | None]
 
 
 class Synthetic(Settings):
     subjects: int = Field(default=30, ge=2, le=2000)
     images: int = Field(default=6, ge=2, le=50)
+
+    def samples(
+        self, seed: int, captures: Callable[[int, np.random.Generator], Iterator[Capture]]
+    ) -> list[Sample]:
+        """`captures(number, rng)` draws one subject, and then its images and masks without end."""
+        samples = []
+        for number in progress(range(self.subjects), "Drawing"):
+            subject, rng = f"synthetic-{number:03}", np.random.default_rng([seed, number])
+            for n, (image, mask) in enumerate(islice(captures(number, rng), self.images), 1):
+                samples.append(Sample(f"{subject}/{n}", image, subject, mask=mask))
+        return samples
 
 
 class Threshold(Settings):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bioml import pipeline
-from bioml.calibration import Calibration, closeness, fit_impostors
+from bioml.calibration import VERIFY_RATE, Calibration, closeness, fit_impostors
 from bioml.config import RunConfig
 from bioml.data.looks import fit_look
 from bioml.data.protocols import Split, evenly_by_subject, shuffled_owners
@@ -70,7 +70,16 @@ def calibrate(
     rois = pipeline.Extractor(recipe, judge, cache).outcomes(samples, 0)
     images = [recipe.acquisition.image(roi) for roi in rois]
     look = fit_look(images) if images else None
-    return Calibration(unseen=against_unseen, seen=against_seen, synthetic=not images, look=look)
+    found = Calibration(unseen=against_unseen, seen=against_seen, synthetic=not images, look=look)
+    if len(genuine := _scores(recipe, unseen, unseen, genuine=True)):
+        least = closeness(np.array([found.threshold(VERIFY_RATE)]), best)
+        rejected = np.mean(closeness(genuine, best) + (shift or 0) < least)
+        cure = "; train on more, or use the best recipe" * bool(rejected > 0.25)
+        say(
+            f"Thresholds come from {people} people. "
+            f"They reject {rejected:.0%} of their genuine pairs{cure}."
+        )
+    return found
 
 
 def _divide(split: Split, seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -84,9 +93,12 @@ def _divide(split: Split, seed: int) -> tuple[list[Sample], list[Sample]]:
     return known, strangers
 
 
-def _scores(recipe: Recipe, probes: _Side, references: _Side) -> np.ndarray:
+def _scores(
+    recipe: Recipe, probes: _Side, references: _Side, *, genuine: bool = False
+) -> np.ndarray:
     if not (probes.samples and references.samples):
         return np.zeros(0)
-    wanted = np.not_equal.outer(*([s.subject for s in own] for own, _ in (probes, references)))
-    wanted = np.triu(wanted) if probes is references else wanted
+    wanted = np.equal.outer(*([s.subject for s in own] for own, _ in (probes, references)))
+    wanted = wanted == genuine
+    wanted = np.triu(wanted, 1) if probes is references else wanted
     return pipeline.compare(recipe.comparison, probes[1], references[1], wanted)[wanted]

@@ -43,8 +43,25 @@ def _stage(plugin: Plugin, acquisition: Acquisition, seed: int) -> Stage:
     return Stage("plugin", settings, _extract, draw_vector, compiled=False)
 
 
+def behaviour(part: Any, acquisition: Acquisition) -> str:
+    """Tells one function from another, or from itself after an edit, by what it makes of noise."""
+    rng = np.random.default_rng(0)
+    one, other = (_features(part, image) for image in rng.random((2, *acquisition.shape), "f"))
+    if one.shape != other.shape:
+        raise InputError("the plugin must give as many features for one image as for another")
+    # Signs of projections, unlike a hash, do not depend on a machine's rounding.
+    signs = [rng.standard_normal(len(one)) @ (one - other) > 0 for _ in range(24)]
+    return np.packbits(signs).tobytes().hex()
+
+
 def _extract(settings: Plugged, _: State, roi: Any) -> Any:
-    vector = np.asarray(settings.part(settings.image(roi)), np.float32).ravel()
+    return _features(settings.part, settings.image(roi))
+
+
+def _features(part: Any, image: np.ndarray) -> np.ndarray:
+    values = np.asarray(part(image))
+    parts = [values.real, values.imag] if np.iscomplexobj(values) else values
+    vector = np.asarray(parts, np.float32).ravel()
     if not (vector.size and np.isfinite(vector).all()):
         raise InputError("the plugin gave no features, or some that are not finite: mend it")
     return vector / max(np.linalg.norm(vector), np.float32(1e-30))

@@ -15,13 +15,13 @@ from bioml.matching.stages import EUCLIDEAN, projection_stage
 from bioml.ops.orientation import VALID
 from bioml.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
 from bioml.palm.databases import LAYOUTS
-from bioml.palm.roi import draw_roi, extract_roi
+from bioml.palm.roi import SIZE, draw_roi, extract_roi
 from bioml.palm.synthetic import synthesize
 from bioml.pipeline import Comparison, Recipe, Stage
 
 
 def make_recipe(config: PalmConfig) -> Recipe:
-    acquisition = Acquisition(config.roi, extract_roi, draw_roi)
+    acquisition = Acquisition(config.roi, extract_roi, draw_roi, shape=(SIZE, SIZE))
     if config.features == "code":
         code = Stage("orientation code", config.code, _codes, _draw_code)
         return Recipe(acquisition, (code,), Comparison(config.alignment, _match_codes, (16, 256)))

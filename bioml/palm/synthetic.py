@@ -4,6 +4,7 @@ A hand is drawn in its own coordinates: x to the right and y towards the wrist, 
 at (-0.5, 0) and (0.5, 0).
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from scipy import ndimage
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
 from bioml.matching.config import Synthetic
-from bioml.progress import progress
 
 _SKIN_PIXELS, _SKIN_SPAN = 320, 2.6
 _SKIN_CORNER = np.array([-1.3, -0.5])
@@ -39,13 +39,12 @@ class SyntheticHand(NamedTuple):
 
 
 def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
-    samples = []
-    for number in progress(range(settings.subjects), "Drawing hands"):
-        rng = np.random.default_rng([seed, number])
-        identity, subject = make_identity(rng), f"synthetic-{number:03}"
-        for n in range(settings.images):
-            samples.append(Sample(f"{subject}/{n + 1}", render_hand(identity, rng).image, subject))
-    return samples
+    def captures(_: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, None]]:
+        identity = make_identity(rng)
+        while True:
+            yield render_hand(identity, rng).image, None
+
+    return settings.samples(seed, captures)
 
 
 def make_identity(rng: np.random.Generator) -> Identity:

@@ -28,6 +28,7 @@ def make_recipe(config: VeinConfig) -> Recipe:
         draw_finger,
         show=show_roi,
         image=_finger_alone,
+        shape=SHAPE,
         segment=finger_mask,
         fit=fit_segmenter if config.finger.method == "sr-ls" else None,
         uses_jax=True,

@@ -1,5 +1,6 @@
 """Synthetic fingers in transmitted light, with their true masks."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from scipy import ndimage
 from bioml.data.images import resize, to_picture
 from bioml.data.samples import Sample
 from bioml.matching.config import Synthetic
-from bioml.progress import progress
 
 _SHAPE = 240, 320
 _SKIN = 200, 400  # round the finger, from -100 to 100 degrees; and along it, past the frame
@@ -33,15 +33,15 @@ class Capture(NamedTuple):
 
 def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
     """Each subject has a sensor of its own."""
-    samples = []
-    for number in progress(range(settings.subjects), "Drawing fingers"):
-        rng = np.random.default_rng([seed, number])
-        identity, subject = make_identity(rng), f"synthetic-{number:03}"
-        sensor = Sensor(number % 3 == 1, number % 4 == 2, number % 5 == 3)
-        for n in range(settings.images):
-            image, mask = render_finger(identity, rng, sensor)
-            samples.append(Sample(f"{subject}/{n + 1}", image, subject, mask=mask))
-    return samples
+
+    def captures(number: int, rng: np.random.Generator) -> Iterator[Capture]:
+        identity = make_identity(rng)
+        while True:
+            yield render_finger(
+                identity, rng, Sensor(number % 3 == 1, number % 4 == 2, number % 5 == 3)
+            )
+
+    return settings.samples(seed, captures)
 
 
 def make_identity(rng: np.random.Generator) -> Identity:

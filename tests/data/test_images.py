@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml.data.images import read_image
+from bioml.data.images import as_grey, read_pixels
 from bioml.errors import AcquisitionError
 
 
@@ -27,6 +27,7 @@ SAVERS = {
     "float.tif": lambda grey, path: Image.fromarray(grey / np.float32(255)).save(path),
     "palette.png": reversed_palette,
     "exif.png": turned_by_exif,
+    "exif.tif": turned_by_exif,
 }
 
 
@@ -34,7 +35,7 @@ SAVERS = {
 def test_every_form_gives_the_same_pixels(name, rng, tmp_path):
     grey = rng.integers(0, 256, (20, 30), np.uint8)
     SAVERS[name](grey, tmp_path / name)
-    np.testing.assert_allclose(read_image(tmp_path / name), grey / 255, atol=3e-4)
+    np.testing.assert_allclose(as_grey(read_pixels(tmp_path / name)), grey / 255, atol=3e-4)
 
 
 @pytest.mark.parametrize("kept", [0, 10, 300])
@@ -43,7 +44,7 @@ def test_a_truncated_file_is_a_failure(kept, rng, tmp_path):
     Image.fromarray(rng.integers(0, 256, (40, 40), np.uint8)).save(path)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(AcquisitionError, match="unreadable"):
-        read_image(path)
+        as_grey(read_pixels(path))
 
 
 @pytest.mark.parametrize("side", [9000, 10_000, 50_000])
@@ -51,4 +52,4 @@ def test_a_truncated_file_is_a_failure(kept, rng, tmp_path):
 def test_a_huge_image_is_refused_before_decoding(side, tmp_path):
     (tmp_path / "a.pgm").write_bytes(f"P5 {side} {side} 255\n".encode())
     with pytest.raises(AcquisitionError, match="megapixels"):
-        read_image(tmp_path / "a.pgm")
+        as_grey(read_pixels(tmp_path / "a.pgm"))

@@ -171,3 +171,15 @@ def test_tfds_sets_are_built_and_read_without_tensorflow(hand_folder, tmp_path, 
     )
     assert found["eers"][0] == found["eers"][1]
     assert not found["tensorflow"]
+
+
+def test_a_set_that_is_not_prepared_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    assert main(["inspect", "tfds:nope"]) == 2
+    assert "not prepared" in capsys.readouterr().err
+
+
+def test_folders_that_would_be_one_subject_are_refused(tmp_path):
+    touch(tmp_path, {"ann/1.png": "", "ann /1.png": ""})
+    with pytest.raises(bioml.InputError, match="join or rename"):
+        Source().read(tmp_path)

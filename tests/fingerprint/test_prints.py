@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from bioml import ops
-from bioml.data.images import as_grey, read_image
+from bioml.data.images import as_grey, read_pixels
 from bioml.errors import AcquisitionError, InputError
 from bioml.fingerprint.classifier import fit_temperature
 from bioml.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
@@ -86,11 +86,11 @@ def test_a_card_of_prints_is_refused():
 def test_wsq_files_are_read_and_truncated_ones_refused(tmp_path):
     pixels = Print(label="W", finger=(2,)).render()
     Image.fromarray(pixels).save(tmp_path / "a.wsq")
-    assert np.abs(read_image(tmp_path / "a.wsq") - pixels / 255).mean() < 0.06
+    assert np.abs(as_grey(read_pixels(tmp_path / "a.wsq")) - pixels / 255).mean() < 0.06
     for size in (2, 30, 900, 3000):
         (tmp_path / "b.wsq").write_bytes((tmp_path / "a.wsq").read_bytes()[:size])
         with pytest.raises(AcquisitionError):
-            read_image(tmp_path / "b.wsq")
+            as_grey(read_pixels(tmp_path / "b.wsq"))
 
 
 def test_temperature_undoes_overconfidence(rng):
