@@ -14,6 +14,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from bioml.ops.depthwise import shifted_sum
+from bioml.ops.fusion import materialize
 
 LAG = 22
 _PRIMING = 20  # planes that go in before any reaches the last two units, the costliest
@@ -138,7 +139,7 @@ def _step(
 
 
 def _border(plane: Array) -> Array:
-    return jax.lax.optimization_barrier(jnp.pad(plane, ((1, 1), (1, 1), (0, 0))))
+    return materialize(jnp.pad(plane, ((1, 1), (1, 1), (0, 0))))
 
 
 def _convolve(unit: Weights, parts: list[Planes]) -> Array:

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Bool, Float, Int, Real
 
 from bioml.ops import cheapest_path
+from bioml.ops.fusion import materialize
 
 ABOVE = 4  # rows of a band that lie above the surface
 _COLUMNS = 8  # A-scans that are averaged into one
@@ -97,5 +98,5 @@ def _over_rows(
         if size >> bit & 1:
             parts.append(runs[start : start + len(image)])
             start += 1 << bit
-        runs = jax.lax.optimization_barrier(combine(runs[: -(1 << bit)], runs[1 << bit :]))
+        runs = materialize(combine(runs[: -(1 << bit)], runs[1 << bit :]))
     return reduce(combine, parts)

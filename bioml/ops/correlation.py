@@ -1,8 +1,6 @@
 """Matching of orientation codes, with a search over shifts and local warps."""
 
-from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +8,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int16, UInt8, UInt32
 
+from bioml.ops.fusion import materialize
 from bioml.ops.orientation import CODE_BITS, VALID
 
 BLOCK = 32 // CODE_BITS  # cells along a block's side: one row of a block fills one word
 SIDE = 4 * BLOCK
 
 # Without barriers XLA recomputes a stage for each of the shifted slices that read it.
-_barrier: Callable[[Any], Any] = jax.lax.optimization_barrier
 
 
 def elastic_match(
@@ -44,7 +42,7 @@ def elastic_match(
     def match(probe: Array) -> Array:
         agreement = _agreement(probe, words, shift + 2)
         for cost in (stiffness, 2 * stiffness):
-            slipped = _barrier(_slip(_barrier(agreement), cost))
+            slipped = materialize(_slip(materialize(agreement), cost))
             agreement = reduce(jnp.add, (slipped[y::2, x::2] for y in (0, 1) for x in (0, 1)))
         return agreement.max(axis=(0, 1, 2, 3))
 
@@ -65,11 +63,11 @@ def _agreement(
     corners, moves = range(0, SIDE, BLOCK), range(2 * reach + 1)
     row, top, left, dy, dx = np.ix_(range(BLOCK), corners, corners, moves, moves)
     bits, mask = (
-        _barrier(_pack(cells))[top + row + dy, left + dx, None]
+        materialize(_pack(cells))[top + row + dy, left + dx, None]
         for cells in (runs % VALID, runs // VALID * (VALID - 1))
     )
     count = jax.lax.population_count
-    bits, mask, compared = _barrier((bits, mask, count(mask).sum(axis=0)))
+    bits, mask, compared = materialize((bits, mask, count(mask).sum(axis=0)))
     wrong = (count((bits[r] ^ words[r, :, :, None, None]) & mask[r]) for r in range(BLOCK))
     return (compared - 2 * reduce(jnp.add, wrong)).astype(jnp.int16)
 

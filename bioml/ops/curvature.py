@@ -1,8 +1,6 @@
 """Miura's maximum curvature and template matching, for images of shape (rows, columns)."""
 
-from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +8,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Bool, Float
 
+from bioml.ops.fusion import materialize
+
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
-_barrier: Callable[[Any], Any] = jax.lax.optimization_barrier
 
 
 def maximum_curvature(
@@ -38,7 +37,7 @@ def maximum_curvature(
         second = dy * dy * f[2, 0] + 2 * dy * dx * f[1, 1] + dx * dx * f[0, 2]
         curvature = inside * second * jax.lax.rsqrt(1 + first**2) ** 3
         centres += _run_scores(curvature, step[1]) if step[0] else _run_scores(curvature.T, 0).T
-    padded = _barrier(jnp.pad(centres, 2))
+    padded = materialize(jnp.pad(centres, 2))
 
     def nearby(dy: int, dx: int) -> Array:
         corners = ((2 + n * dy, 2 + n * dx) for n in (1, 2))
@@ -78,7 +77,7 @@ def miura_match(
         raise ValueError(f"shifts of {shift} leave nothing of an image of {height} x {width}")
     cores = gallery[:, shift[0] : shift[0] + tall, shift[1] : shift[1] + wide]
     spectra = jnp.fft.rfft2(cores, (height, width)).conj().transpose(1, 0, 2)
-    real, imaginary, own = _barrier((spectra.real, spectra.imag, cores.sum(axis=(1, 2))))
+    real, imaginary, own = materialize((spectra.real, spectra.imag, cores.sum(axis=(1, 2))))
     # Of the inverse transform, only the few rows and columns of the shifts are needed.
     rows, columns = (np.arange(2 * n + 1)[:, None] for n in shift)
     down = np.exp(2j * np.pi * rows * np.arange(height) / height) / height
@@ -96,7 +95,7 @@ def miura_match(
 
     def match(probe: Array) -> Array:
         spectrum = jnp.fft.rfft2(probe)[:, None]
-        a, b = _barrier((spectrum.real, spectrum.imag))
+        a, b = materialize((spectrum.real, spectrum.imag))
         both = jnp.concatenate([a * real - b * imaginary, a * imaginary + b * real])
         mixed = product("yi,inf->ynf", down, both).reshape(2, len(rows), len(cores), -1)
         common = jnp.round(
@@ -138,7 +137,7 @@ def _run_scores(curvature: Array, slant: int) -> Array:
 
         return jax.lax.scan(extend, jnp.zeros((2, width + 2)), curvature, reverse=reverse)[1]
 
-    curvature = _barrier(curvature)
+    curvature = materialize(curvature)
     before, after = sweep(slant, False), sweep(-slant, True)
     is_peak = (curvature > 0) & (curvature >= jnp.maximum(before[:, 1], after[:, 1]))
     return jnp.where(is_peak, curvature * (before[:, 0] + after[:, 0] - 1), 0)

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from bioml.ops.fusion import materialize
+
 _STRIP_VALUES = 2**15
 
 
@@ -36,7 +38,7 @@ def shifted_sum(planes: Sequence[Array], kernel: Float[Array, "planes 3 3 c"]) -
 
 def _padded(volume: Array) -> Array:
     # Without the barrier XLA tests the bounds again in each of the 27 slices.
-    return jax.lax.optimization_barrier(jnp.pad(volume, ((1, 1), (1, 1), (1, 1), (0, 0))))
+    return materialize(jnp.pad(volume, ((1, 1), (1, 1), (1, 1), (0, 0))))
 
 
 def _valid(padded: Array, kernel: Array) -> Array:

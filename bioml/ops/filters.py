@@ -6,6 +6,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from bioml.ops.fusion import materialize
+
 
 def gaussian_blur(image: Float[ArrayLike, "*shape"], *, sigma: float) -> Float[Array, "*shape"]:
     """Blur along every axis, as `scipy.ndimage.gaussian_filter` does."""
@@ -15,7 +17,7 @@ def gaussian_blur(image: Float[ArrayLike, "*shape"], *, sigma: float) -> Float[A
     blurred = jnp.asarray(image, jnp.float32)
     for axis, size in enumerate(blurred.shape):
         margins = [(radius * (n == axis),) * 2 for n in range(blurred.ndim)]
-        padded = jax.lax.optimization_barrier(jnp.pad(blurred, margins, mode="symmetric"))
+        padded = materialize(jnp.pad(blurred, margins, mode="symmetric"))
         # Shifted slices fuse into one loop, which beats XLA's convolution on the CPU.
         slices = (
             tap * jax.lax.slice_in_dim(padded, n, n + size, axis=axis) for n, tap in enumerate(taps)

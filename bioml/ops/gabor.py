@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Complex, Float
 
+from bioml.ops.fusion import materialize
+
 _REACH = 4.0  # standard deviations of a wavelet's spectrum that are kept
 _matmul = partial(jnp.matmul, precision="highest")
 
@@ -44,7 +46,7 @@ def gabor_magnitudes(
         windows = jnp.stack([_window(spectrum, k * towards, sigma) for towards in directions], 1)
         for axis in (0, 2):
             # The barrier keeps XLA from recomputing the windows for each of their readers.
-            windows = _to_cosines_and_sines(jax.lax.optimization_barrier(windows), axis)
+            windows = _to_cosines_and_sines(materialize(windows), axis)
         height, _, width = windows.shape
         down = _cosines_and_sines(height, pixels.shape[0], stride)
         along = _cosines_and_sines(width, pixels.shape[1], stride)

@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from bioml.ops.fusion import materialize
+
 LBP_BINS = 59
 
 
@@ -20,7 +22,7 @@ def pixel_features(image: Float[ArrayLike, "h w"]) -> Float[Array, "h w 9"]:
     """
     pixels = jnp.asarray(image, jnp.float32)
     height, width = pixels.shape
-    padded = jax.lax.optimization_barrier(jnp.pad(pixels, 1, mode="edge"))
+    padded = materialize(jnp.pad(pixels, 1, mode="edge"))
     ring = [padded[y : y + height, x : x + width] for y, x in np.ndindex(3, 3) if (y, x) != (1, 1)]
     down, right = (ring[6] - ring[1]) / 2, (ring[4] - ring[3]) / 2
     mean = reduce(jnp.add, ring) / 8
@@ -51,7 +53,7 @@ def lbp_histograms(
     pixels = jnp.asarray(image, jnp.float32)
     height, width = pixels.shape
     reach = int(radius) + 1
-    padded = jax.lax.optimization_barrier(jnp.pad(pixels, reach, mode="edge"))
+    padded = materialize(jnp.pad(pixels, reach, mode="edge"))
     codes = jnp.zeros(pixels.shape, int)
     for bit in range(8):
         place = np.round(radius * np.exp(-0.25j * np.pi * bit), 5) + reach * (1 + 1j)
