@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 
 from bioml.ops.fusion import materialize
 
-_STRIP_VALUES = 2**15
+_STRIP_VALUES, _MOST_ROWS = 2**15, 10
 
 
 def depthwise_conv3d(
@@ -77,17 +77,30 @@ def _taps(volume: Array, gradient: Array) -> Array:
 
 
 def _taps_by_strips(volume: Array, gradient: Array) -> Array:
-    """On the CPU each slice is copied, so the slices must fit the cache."""
-    length, depth, width, channels = volume.shape
-    fitting = range(1, max(_STRIP_VALUES // (width * channels), 1) + 1)
-    rows = max(n for n in fitting if (depth - 2) % n == 0)
-    strips = (depth - 2) // rows
+    """On the CPU, in strips that fit the cache. Rows are added in the loop that multiplies them."""
+    y, z, x, channels = np.subtract(volume.shape, (2, 2, 2, 0)).tolist()
+    rows = max(
+        n
+        for n in range(1, _MOST_ROWS + 1)
+        if z % n == 0 and (n == 1 or n * x * channels <= _STRIP_VALUES)
+    )
 
-    def add(n: Array, total: Array) -> Array:
-        corner, shape = (n // strips, n % strips * rows, 0, 0), (3, rows + 2, width, channels)
-        return total + _taps(*(jax.lax.dynamic_slice(a, corner, shape) for a in (volume, gradient)))
+    def add(n: Array, totals: list[Array]) -> list[Array]:
+        plane, top = n % y, n // y * rows
+        shifted = [
+            jax.lax.dynamic_slice(volume, (plane + 1, top + 1, c, 0), (1, rows, x, channels))
+            for c in range(3)
+        ]
+        planes = jax.lax.dynamic_slice(gradient, (plane, top, 1, 0), (3, rows + 2, x, channels))
+        left = materialize(jnp.concatenate(shifted).astype(float)).reshape(1, 3, rows, -1)
+        right = materialize(planes.astype(float)).reshape(3, 1, rows + 2, -1)
+        return [
+            total + reduce(jnp.add, (left[:, :, r] * right[:, :, r + b] for r in range(rows)))
+            for total, b in zip(totals, (2, 1, 0), strict=True)
+        ]
 
-    return jax.lax.fori_loop(0, (length - 2) * strips, add, jnp.zeros((3, 3, 3, channels)))
+    totals = jax.lax.fori_loop(0, y * z // rows, add, [jnp.zeros((3, 3, x * channels))] * 3)
+    return jnp.stack(totals, axis=1)[::-1].reshape(3, 3, 3, x, channels).sum(axis=3)
 
 
 _convolve.defvjp(_forward, _backward)

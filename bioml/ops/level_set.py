@@ -5,7 +5,8 @@ The region is where the level is positive. A solver stops once its change falls 
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -68,16 +69,19 @@ def chan_vese(
     sum |grad H(level)|. The change is the level's, as a root mean square.
     """
     pixels = jnp.asarray(image, jnp.float32)
-    whole = _sum(pixels)
+    whole = pixels.sum()
 
     def region_means(level: Array) -> Array:
-        area, inside = _sum(jnp.where(level > 0, 1.0, 0)), _sum(jnp.where(level > 0, pixels, 0))
+        area = _sum(lambda level: jnp.where(level > 0, 1.0, 0), level)
+        inside = _sum(lambda level, pixels: jnp.where(level > 0, pixels, 0), level, pixels)
         areas = jnp.stack([area, pixels.size - area])
         return jnp.stack([inside, whole - inside]) / jnp.maximum(areas, 1)
 
     def advance(level: Array) -> tuple[Array, Array]:
         inside, outside = materialize(region_means(level))
-        up, down, left, right = _neighbours(level)
+        at = _shifts(level, 1)
+        # Read from the frame, the old level leaves its own memory free for the new.
+        level, (up, down, left, right) = at(0, 0), _neighbours(at)
         weights = [
             jax.lax.rsqrt(1e-16 + (near - level) ** 2 + (across / 2) ** 2)
             for near, across in zip(
@@ -88,15 +92,15 @@ def chan_vese(
         force = length * pull + (pixels - outside) ** 2 - (pixels - inside) ** 2
         inertia = (1 + level**2) / step
         moved = materialize((inertia * level + force) / (inertia + length * sum(weights)))
-        return moved, jnp.sqrt(_sum((moved - level) ** 2) / level.size)
+        return moved, jnp.sqrt(_sum(lambda a, b: (a - b) ** 2, moved, level) / level.size)
 
     # The scheme cannot move a flat level, so a mask's gets ripples.
     y, x = np.indices(pixels.shape)
     ripples = 0.5 + 0.4 * np.sin(0.63 * y + 0.3) * np.sin(0.63 * x + 0.3)
     level, converged, changes = _solve(advance, _as_level(start, ripples), iterations, tolerance)
     means = region_means(level)
-    misfit = _sum((pixels - jnp.where(level > 0, means[0], means[1])) ** 2)
-    energy = misfit + length * _sum(_slope(_heaviside(level, 1)))
+    misfit = jnp.sum((pixels - jnp.where(level > 0, means[0], means[1])) ** 2)
+    energy = misfit + length * jnp.sum(_slope(_heaviside(level, 1)))
     return LevelSet(level > 0, level, means, energy, converged, changes)
 
 
@@ -123,33 +127,44 @@ def chan_vese_with_bias(
     threshold, which forgets the start. The field is scaled to a mean of 1.
     """
     pixels = jnp.asarray(image, jnp.float32)
-    local = _window(window, sigma)
+    local, framed = _window(window, sigma), partial(_framed, margin=round(2 * sigma))
+    framed_pixels = framed(pixels)
+    all_ones, all_pixels = (
+        local(lambda a: a, framed(jnp.ones_like(pixels))),
+        local(lambda a: a, framed_pixels),
+    )
 
     def fit_means(inside: Array, field: Array) -> tuple[Array, Array, Array]:
-        linear, square = local(field), local(field**2)
-        means = [
-            _sum(linear * pixels * m) / (_sum(square * m) + 1e-12) for m in (inside, 1 - inside)
-        ]
-        return materialize(jnp.stack(means)), linear, square
+        """The means, and the image times K * field, and K * field^2."""
+        field = framed(field)
+        linear, square = materialize((pixels * local(lambda a: a, field), local(jnp.square, field)))
+        top, bottom = (
+            jnp.stack(
+                [_sum(jnp.multiply, part, inside), _sum(lambda a, m: a - a * m, part, inside)]
+            )
+            for part in (linear, square)
+        )
+        return materialize(top / (bottom + 1e-12)), linear, square
 
     def fit_field(inside: Array, means: Array) -> Array:
-        linear, square = (m[1] + (m[0] - m[1]) * inside for m in (means, means**2))
-        return materialize(local(pixels * linear) / (local(square) + 1e-12))
+        (inner, outer), inside = means, framed(inside)
+        top = outer * all_pixels + (inner - outer) * local(jnp.multiply, framed_pixels, inside)
+        bottom = outer**2 * all_ones + (inner**2 - outer**2) * local(lambda a: a, inside)
+        return materialize(top / (bottom + 1e-12))
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
         level, inside, field = state
         means, linear, square = fit_means(inside, field)
-        preference = (means[0] - means[1]) * (2 * pixels * linear - means.sum() * square)
-        up, down, left, right = _neighbours(level)
-        norm = jax.lax.rsqrt((down - up) ** 2 + (right - left) ** 2 + 1e-10)
-        normal_y, normal_x = _neighbours((down - up) * norm), _neighbours((right - left) * norm)
-        curvature = (normal_y[1] - normal_y[0] + normal_x[3] - normal_x[2]) / 2
+        preference = (means[0] - means[1]) * (2 * linear - means.sum() * square)
+        at = _shifts(level, 2)
+        level, curvature = at(0, 0), _curvature(at)
         dirac = epsilon / np.pi / (epsilon**2 + level**2)
         force = dirac * (_GREYS**2 * preference + length * curvature)
-        force += regularity * (up + down + left + right - 4 * level - curvature)
+        force += regularity * (sum(_neighbours(at)) - 4 * level - curvature)
         level = materialize(level + step * force)
         moved = materialize(_heaviside(level, epsilon))
-        return (level, moved, fit_field(moved, means)), _sum(jnp.abs(moved - inside)) / level.size
+        change = _sum(lambda a, b: jnp.abs(a - b), moved, inside) / level.size
+        return (level, moved, fit_field(moved, means)), change
 
     level = _as_level(start, 2)
     inside = _heaviside(level, epsilon)
@@ -159,13 +174,13 @@ def chan_vese_with_bias(
     )
     field /= field.mean() + 1e-12
     means, linear, square = fit_means(inside, field)
-    constant = pixels**2 * local(jnp.ones_like(pixels))
+    constant = pixels**2 * all_ones
     misfit = sum(
-        _sum(share * (constant - 2 * mean * pixels * linear + mean**2 * square))
+        jnp.sum(share * (constant - 2 * mean * linear + mean**2 * square))
         for mean, share in zip(means, (inside, 1 - inside), strict=True)
     )
-    energy = _GREYS**2 * misfit + length * _sum(_slope(inside))
-    energy += regularity * _sum((_slope(level) - 1) ** 2) / 2
+    energy = _GREYS**2 * misfit + length * jnp.sum(_slope(inside))
+    energy += regularity * jnp.sum((_slope(level) - 1) ** 2) / 2
     corrected = pixels / jnp.maximum(field, 1e-6)
     return BiasedLevelSet(level > 0, level, means, field, corrected, energy, converged, changes)
 
@@ -185,8 +200,8 @@ def _solve(
     return state, converged, changes
 
 
-def _window(kind: str, sigma: float) -> Callable[[Array], Array]:
-    """Convolution with the window, as a sum of separable parts. Outside the image is 0."""
+def _window(kind: str, sigma: float) -> Callable[..., Array]:
+    """Convolves a function of framed images with the window, as a sum of separable parts."""
     radius = round(2 * sigma)
     offsets = np.arange(-radius, radius + 1)
     if kind == "gaussian":
@@ -196,20 +211,25 @@ def _window(kind: str, sigma: float) -> Callable[[Array], Array]:
         parts = [(halves == half, np.abs(offsets) <= half) for half in np.unique(halves)]
     total = sum(rows.sum() * columns.sum() for rows, columns in parts)
 
-    def along(padded: Array, taps: np.ndarray, axis: int) -> Array:
-        size = padded.shape[axis] - 2 * radius
+    def along(function: Callable[..., Array], arrays: Any, taps: np.ndarray, axis: int) -> Array:
+        size = arrays[0].shape[axis] - 2 * radius
         terms = (
-            tap * jax.lax.slice_in_dim(padded, n, n + size, axis=axis)
+            tap * function(*(jax.lax.slice_in_dim(a, n, n + size, axis=axis) for a in arrays))
             for n, tap in enumerate(taps.tolist())
             if tap
         )
-        return materialize(reduce(jnp.add, terms))
+        return reduce(jnp.add, terms)
 
-    def convolve(image: Array) -> Array:
-        padded = materialize(jnp.pad(materialize(image), radius))
-        return reduce(jnp.add, (along(along(padded, y / total, 0), x, 1) for y, x in parts))
+    def convolve(function: Callable[..., Array], *arrays: Array) -> Array:
+        columns = (materialize(along(function, arrays, y / total, 0)) for y, _ in parts)
+        rows = (along(lambda a: a, [c], x, 1) for c, (_, x) in zip(columns, parts, strict=True))
+        return reduce(jnp.add, rows)
 
     return convolve
+
+
+def _framed(image: Array, margin: int) -> Array:
+    return materialize(jnp.pad(image, margin))
 
 
 def _as_level(start: ArrayLike, height: ArrayLike) -> Array:
@@ -225,25 +245,47 @@ def _heaviside(level: Array, epsilon: float) -> Array:
     return 0.5 + jnp.sign(level) * jnp.where(size > epsilon, np.pi / 2 - angle, angle) / np.pi
 
 
-def _neighbours(image: Array) -> tuple[Array, Array, Array, Array]:
-    """Up, down, left and right. Edges are repeated."""
-    padded = materialize(jnp.pad(image, 1))
-    y, x = jnp.indices(image.shape)
-    return (
-        jnp.where(y > 0, padded[:-2, 1:-1], image),
-        jnp.where(y < image.shape[0] - 1, padded[2:, 1:-1], image),
-        jnp.where(x > 0, padded[1:-1, :-2], image),
-        jnp.where(x < image.shape[1] - 1, padded[1:-1, 2:], image),
-    )
+def _shifts(image: Array, reach: int) -> Callable[[int, int], Array]:
+    """A function that gives the image seen from so many rows and columns on. Edges are mirrored."""
+    padded, (height, width) = _framed(image, reach), image.shape
+    for n in range(reach):  # Writing the edges in place is far cheaper than selecting them.
+        padded = padded.at[reach - 1 - n, reach:-reach].set(image[n])
+        padded = padded.at[reach + height + n, reach:-reach].set(image[-1 - n])
+    for n in range(reach):
+        for place, column in ((reach - 1 - n, n), (reach + width + n, -1 - n)):
+            padded = padded.at[:, place].set(materialize(jnp.pad(image[:, column], reach, "symmetric")))
+    padded = materialize(padded)
+    return lambda y, x: padded[reach + y : reach + y + height, reach + x : reach + x + width]
+
+
+def _neighbours(at: Callable[[int, int], Array], y: int = 0, x: int = 0) -> list[Array]:
+    """Up, down, left and right."""
+    return [at(y - 1, x), at(y + 1, x), at(y, x - 1), at(y, x + 1)]
+
+
+def _curvature(at: Callable[[int, int], Array]) -> Array:
+    """The divergence of the unit normal, which is repeated past the edges."""
+    terms = []
+    for axis, side in product((0, 1), (-1, 1)):
+        up, down, left, right = _neighbours(at, *((side, 0), (0, side))[axis])
+        slopes = down - up, right - left
+        normal = slopes[axis] * jax.lax.rsqrt(slopes[0] ** 2 + slopes[1] ** 2 + 1e-10)
+        signs = np.full(normal.shape[axis], side / 2, np.float32)
+        signs[0 if side < 0 else -1] *= -1  # The mirror has turned it round there.
+        terms.append(normal * np.expand_dims(signs, 1 - axis))
+    return reduce(jnp.add, terms)
 
 
 def _slope(image: Array) -> Array:
-    up, down, left, right = _neighbours(image)
+    up, down, left, right = _neighbours(_shifts(image, 1))
     return jnp.hypot(down - up, right - left) / 2
 
 
-def _sum(image: Array) -> Array:
-    """Folding the rows first lets the compiler fuse the sum with what it sums."""
-    rows = len(image) // 16
-    folded = reduce(jnp.add, (image[n * rows : (n + 1) * rows] for n in range(16)))
-    return materialize(folded).sum() + image[16 * rows :].sum()
+def _sum(function: Callable[..., Array], *images: Array) -> Array:
+    """Of a function of the images. Folding the rows first lets the compiler do it in one loop."""
+    rows = len(images[0]) // 16
+    *bands, rest = (
+        function(*(image[n * rows : (n + 1) * rows if n < 16 else None] for image in images))
+        for n in range(17)
+    )
+    return materialize(reduce(jnp.add, bands)).sum() + rest.sum()
