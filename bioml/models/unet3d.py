@@ -31,7 +31,12 @@ class Unit(nn.Module):
             )
             x = activate(jax.vmap(depthwise_conv3d, (0, None))(x, kernel), "depthwise_norm")
             mix = nn.Dense(
-                self.features, use_bias=False, kernel_init=he, dtype=self.dtype, name="mix"
+                self.features,
+                use_bias=False,
+                kernel_init=he,
+                dtype=self.dtype,
+                dot_general=_mix,
+                name="mix",
             )
             return activate(mix(x), "norm")
         conv = nn.Conv(
@@ -92,6 +97,33 @@ def convolution_cost(params: dict[str, Any], voxels: int) -> tuple[int, int, int
         n * (k.shape[-1] + k.shape[-1 if depthwise else -2]) for k, n, depthwise in kernels
     )
     return weights, sum(kernel.size * n for kernel, n, _ in kernels), 4 * (weights + values)
+
+
+def _mix(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _product(x, kernel)
+
+
+@jax.custom_vjp
+def _product(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+def _product_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """For the kernel's gradient the CPU transposes a whole volume, unless it is given planes."""
+    x, kernel = saved
+
+    def outer(x: Array, gradient: Array) -> Array:
+        return jnp.einsum("...i,...o->io", x, gradient, preferred_element_type=jnp.float32)
+
+    def by_planes(x: Array, gradient: Array) -> Array:
+        planes = x.swapaxes(0, 1), gradient.swapaxes(0, 1)
+        return jax.lax.map(lambda plane: outer(*plane), planes).sum(axis=0)
+
+    for_kernel = jax.lax.platform_dependent(x, gradient, cpu=by_planes, default=outer)
+    return gradient @ kernel.T, for_kernel.astype(kernel.dtype)
+
+
+_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
 
 
 def _pool(x: Array) -> Array:

@@ -249,11 +249,11 @@ def _shifts(image: Array, reach: int) -> Callable[[int, int], Array]:
     """A function that gives the image seen from so many rows and columns on. Edges are mirrored."""
     padded, (height, width) = _framed(image, reach), image.shape
     for n in range(reach):  # Writing the edges in place is far cheaper than selecting them.
-        padded = padded.at[reach - 1 - n, reach:-reach].set(image[n])
-        padded = padded.at[reach + height + n, reach:-reach].set(image[-1 - n])
-    for n in range(reach):
-        for place, column in ((reach - 1 - n, n), (reach + width + n, -1 - n)):
-            padded = padded.at[:, place].set(materialize(jnp.pad(image[:, column], reach, "symmetric")))
+        for edge, place in ((n, reach - 1 - n), (-1 - n, reach + n)):
+            row, column = image[edge][None], jnp.pad(image[:, edge], reach, "symmetric")[:, None]
+            top, left = (place + size * (edge < 0) for size in image.shape)
+            padded = jax.lax.dynamic_update_slice(padded, materialize(row), (top, reach))
+            padded = jax.lax.dynamic_update_slice(padded, materialize(column), (0, left))
     padded = materialize(padded)
     return lambda y, x: padded[reach + y : reach + y + height, reach + x : reach + x + width]
 
