@@ -13,7 +13,7 @@ _SIDE, _CELLS = 64, 4
 # How far each measure moves between sensors of one modality. No spread is taken to be smaller.
 _TEXTURE_SPREAD = (0.5, 0.12, 0.12, 0.06, 0.07, 0.15, 0.4, 0.04, 0.12)
 _LEAST_SPREAD = np.r_[_TEXTURE_SPREAD, [0.25] * 2 * _CELLS**2]
-_HEADROOM, _LEAST_LIMIT = 1.25, 7.0
+_HEADROOM, _LEAST_LIMIT = 1.25, 7.5
 _FOLDS = 4
 
 
@@ -45,7 +45,8 @@ def fit_look(rois: Sequence[np.ndarray]) -> Look:
         for others in [_fit(described[folds != fold], 0)]
         for description in described[folds == fold]
     ]
-    return _fit(described, max(_HEADROOM * float(np.quantile(distances, 0.995)), _LEAST_LIMIT))
+    headroom = _HEADROOM + 3 / len(described)  # A few images show less of what is usual.
+    return _fit(described, max(headroom * float(np.quantile(distances, 0.995)), _LEAST_LIMIT))
 
 
 def describe(roi: Float[np.ndarray, "h w *colours"]) -> Float[np.ndarray, " measures"]:
@@ -62,7 +63,7 @@ def describe(roi: Float[np.ndarray, "h w *colours"]) -> Float[np.ndarray, " meas
         blurs.append(ndimage.gaussian_filter(blurs[-1], sigma * 3**0.5, truncate=3))
     values = np.array([blur[inside][::2] for blur in blurs])
     bands = values[:-1] - values[1:]
-    fine, middle, coarse = np.median(abs(bands - np.median(bands, 1, keepdims=True)), 1) + 1e-6
+    fine, middle, coarse = abs(bands).mean(axis=1) + 1e-6  # A median is 0 where a palm is overexposed.
     brightness, detail = np.median(values[2]) + 1e-3, abs(values[0] - values[2]) + 1e-7
     doubled = _doubled_gradients(grey - blurs[2])
     local = [ndimage.uniform_filter(part, 21)[inside] for part in (doubled, abs(doubled))]
@@ -75,7 +76,7 @@ def describe(roi: Float[np.ndarray, "h w *colours"]) -> Float[np.ndarray, " meas
         *np.log([fine / brightness, fine / middle, middle / coarse]),
         np.mean(abs(local[0]) / (abs(local[1]) + 1e-12)),
         np.mean((doubled.real / (abs(doubled) + 1e-12))[inside]),
-        np.log(np.percentile(detail, 97) / np.median(detail)),
+        np.log(np.percentile(detail, 97) / detail.mean()),
         np.log(values[3].std() / brightness + 1e-4),
         inside.mean(),
         np.log(abs(layout).mean() + 1e-3),
