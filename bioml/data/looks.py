@@ -63,7 +63,9 @@ def describe(roi: Float[np.ndarray, "h w *colours"]) -> Float[np.ndarray, " meas
         blurs.append(ndimage.gaussian_filter(blurs[-1], sigma * 3**0.5, truncate=3))
     values = np.array([blur[inside][::2] for blur in blurs])
     bands = values[:-1] - values[1:]
-    fine, middle, coarse = abs(bands).mean(axis=1) + 1e-6  # A median is 0 where a palm is overexposed.
+    fine, middle, coarse = (
+        abs(bands).mean(axis=1) + 1e-6
+    )  # A median is 0 where a palm is overexposed.
     brightness, detail = np.median(values[2]) + 1e-3, abs(values[0] - values[2]) + 1e-7
     doubled = _doubled_gradients(grey - blurs[2])
     local = [ndimage.uniform_filter(part, 21)[inside] for part in (doubled, abs(doubled))]

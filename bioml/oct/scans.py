@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
@@ -21,6 +22,7 @@ from bioml.oct.phantom import Phantom
 from bioml.oct.surface import flatten
 
 _SMALLEST_SIDE = 9
+_STEP = 128  # B-scans are padded to multiples of this, so that few shapes are ever compiled.
 
 
 class Slice(NamedTuple):
@@ -88,14 +90,18 @@ def _as_mask(plane: np.ndarray) -> Bool[np.ndarray, "z x"]:
 
 
 def _slice(settings: Band, bscan: np.ndarray, truth: np.ndarray | None) -> Slice:
-    top, band = jax.device_get(_prepare(settings, bscan))
-    return Slice(bscan, top, band, truth)
+    padded = np.pad(bscan, [(0, -side % _STEP) for side in bscan.shape], "edge")
+    top, band = jax.device_get(_prepare(settings, padded, np.array(bscan.shape, np.int32)))
+    return Slice(bscan, top[: bscan.shape[1]], band[:, : bscan.shape[1]], truth)
 
 
 @partial(jax.jit, static_argnums=0)
-def _prepare(settings: Band, bscan: Array) -> tuple[Array, Array]:
-    top, band = flatten(bscan, depth=settings.depth)
+def _prepare(settings: Band, bscan: Array, size: Array) -> tuple[Array, Array]:
+    top, band = flatten(bscan, size, depth=settings.depth)
     if settings.bm3d:
+        # Mirrored, the padding has the noise of the scan itself.
+        folded = jnp.arange(band.shape[1]) % (2 * size[1])
+        band = band[:, jnp.minimum(folded, 2 * size[1] - 1 - folded)]
         # Neighbouring columns share their speckle, which would pass for signal.
         band = ops.bm3d(band, ops.estimate_noise(band[:, ::3]))
     return top, band

@@ -26,6 +26,7 @@ MARGIN = 8  # empty planes and columns round a scan, as round the slabs that tra
 OTSU_BLOCK = 80
 _PLANES_AT_ONCE = 32
 _WIDEST_TILE = 512
+_STEP = 64  # Widths are multiples of this, so that few shapes are ever compiled.
 _HALO, _SLAB = 20, 56
 
 
@@ -36,10 +37,10 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
     """
     planes = peekable(bands)
     depth, width = planes.peek().shape
-    padded_width = 4 * math.ceil(width / 4) + 2 * MARGIN
+    padded_width = _STEP * math.ceil((width + 2 * MARGIN) / _STEP)
     length = 4 * math.ceil(count / 4) + 2 * MARGIN
     starts, tile = _tiles(padded_width)
-    streams = [start_stream(weights, depth, tile) for _ in starts]
+    streams = [_start_stream(weights, depth, tile) for _ in starts]
     empty = np.zeros((depth, width), np.float32)
     padded = itertools.chain([empty] * MARGIN, planes, itertools.repeat(empty))
 
@@ -119,9 +120,11 @@ def _tiles(width: int) -> tuple[list[int], int]:
     if width <= _WIDEST_TILE:
         return [0], width
     count = 2 * math.ceil((width - 2 * REACH) / (_WIDEST_TILE - 2 * REACH) / 2)
-    stride = 4 * math.ceil((width - 2 * REACH) / count / 4)
-    tile = stride + 2 * REACH
-    return [min(n * stride, width - tile) for n in range(count)], tile
+    tile = _STEP * math.ceil(((width - 2 * REACH) / count + 2 * REACH) / _STEP)
+    return [min(n * (tile - 2 * REACH), width - tile) for n in range(count)], tile
+
+
+_start_stream = jax.jit(start_stream, static_argnums=(1, 2))
 
 
 @partial(tuned_jit, donate_argnums=1)

@@ -18,43 +18,56 @@ _THICKEST_LINE = 15
 
 
 def flatten(
-    bscan: Real[ArrayLike, "z x"], *, depth: int
+    bscan: Real[ArrayLike, "z x"], size: Int[ArrayLike, "2"] | None = None, *, depth: int
 ) -> tuple[Int[Array, " x"], Float[Array, "depth x"]]:
     """The row at which each column's band starts, and the band.
 
     Background is 0 in it and the skin's mean square is 1, so gain and offset have no effect.
-    Without skin it is all 0.
+    Without skin it is all 0. Past its true `size`, a B-scan may have its edges repeated.
     """
     pixels = jnp.asarray(bscan)
-    height, width = pixels.shape
-    padded = jnp.pad(pixels, ((0, 0), (0, -width % _COLUMNS)), mode="edge")
+    (height, width), columns = pixels.shape if size is None else jnp.asarray(size), pixels.shape[1]
+    padded = jnp.pad(pixels, ((0, 0), (0, -columns % _COLUMNS)), mode="edge")
     coarse = (
         reduce(jnp.add, (padded[:, n::_COLUMNS].astype(jnp.float32) for n in range(_COLUMNS)))
         / _COLUMNS
     )
+    real_rows, real_columns = (
+        jnp.arange(len(coarse)) < height,
+        jnp.arange(0, columns, _COLUMNS) < width,
+    )
+
+    def quietest(image: Array) -> Array:
+        means = image.mean(axis=1, where=real_columns[None])
+        return jnp.nanpercentile(jnp.where(real_rows, means, jnp.nan), 5)
+
     # Empty rows above or below the finger give the background's level and its noise.
-    floor = jnp.percentile(coarse.mean(axis=1), 5)
-    noise = jnp.percentile(jnp.abs(coarse - floor).mean(axis=1), 5)
-    surface, skin = find_surface((coarse - floor).at[:_ARTEFACT_ROWS].set(0), noise)
+    floor = quietest(coarse)
+    signal = (coarse - floor).at[:_ARTEFACT_ROWS].set(0)
+    surface, skin = find_surface(signal, quietest(jnp.abs(coarse - floor)), real_rows, real_columns)
     centres = _COLUMNS * jnp.arange(len(surface)) + (_COLUMNS - 1) / 2
-    top = jnp.round(jnp.interp(jnp.arange(width), centres, surface)).astype(jnp.int32) - ABOVE
+    top = jnp.round(jnp.interp(jnp.arange(columns), centres, surface)).astype(jnp.int32) - ABOVE
     rows = top[None] + jnp.arange(depth)[:, None]
     band = jnp.take_along_axis(pixels, rows.clip(0, height - 1), axis=0) - floor
     band = jnp.where((rows >= _ARTEFACT_ROWS) & (rows < height), band, 0)
-    on_skin = jnp.repeat(skin, _COLUMNS)[:width]
+    on_skin = jnp.repeat(skin, _COLUMNS)[:columns] & (jnp.arange(columns) < width)
     power = jnp.sum(jnp.mean(band**2, axis=0) * on_skin) / jnp.maximum(on_skin.sum(), 1)
     return top, jnp.where(power > 0, band * jax.lax.rsqrt(power), 0)
 
 
 def find_surface(
-    image: Float[Array, "z x"], noise: Float[Array, ""]
+    image: Float[Array, "z x"],
+    noise: Float[Array, ""],
+    real_rows: Bool[Array, " z"],
+    real_columns: Bool[Array, " x"],
 ) -> tuple[Float[Array, " x"], Bool[Array, " x"]]:
     """The depth of the steepest rise in each column, and whether there is skin below it.
 
     Taken over a whole column, the steepest rise is often the cover glass or the dermis. So it is
     sought along the thin bright line that has tissue below it, none above, and no such line below.
     """
-    smooth = jnp.maximum(_mean(_mean(image, -1, 1), -1, 1), 0)
+    real = real_rows[:, None] & real_columns[None]
+    smooth = jnp.maximum(_mean(_mean(image * real, -1, 1) * real, -1, 1), 0) * real
     half = _THICKEST_LINE // 2
     body = _highest(-_highest(-smooth, -half, half), -half, half)
     line = smooth - body
@@ -67,15 +80,22 @@ def find_surface(
     )
     scale = jnp.sqrt(line.max()) + 1e-20
     # Where the skin is too dim to see, following it must cost no more than crossing empty space.
-    path = cheapest_path(-jnp.maximum(evidence, 0) / scale, steepest=6, bending=0.008)
+    path = cheapest_path(
+        jnp.where(real_rows[:, None], -jnp.maximum(evidence, 0) / scale, 1),
+        steepest=6,
+        bending=0.008,
+    )
     near = jnp.abs(jnp.arange(len(image))[:, None] - path[None] + 2) <= 5
     rise = _mean(smooth, 0, 1) - _mean(smooth, -2, -1)
-    surface = jnp.argmax(jnp.where(near, rise, -jnp.inf), axis=0).astype(jnp.float32)
+    surface = jnp.argmax(jnp.where(near & real_rows[:, None], rise, -jnp.inf), axis=0).astype(
+        jnp.float32
+    )
+    own = jnp.minimum(jnp.arange(len(surface)), real_columns.sum() - 1)
     for _ in range(2):
-        edged = jnp.pad(surface, 2, mode="edge")
+        edged = jnp.pad(surface[own], 2, mode="edge")
         surface = reduce(jnp.add, (edged[n : n + len(surface)] for n in range(5))) / 5
     below = jnp.take_along_axis(tissue, path[None], axis=0)[0]
-    return surface, below > jnp.maximum(2 * noise, 0.01 * scale**2)
+    return surface[own], below > jnp.maximum(2 * noise, 0.01 * scale**2)
 
 
 def _mean(image: Array, first: int, last: int) -> Array:

@@ -58,7 +58,7 @@ VEIN = matching_modality(
 )
 
 
-def _finger_alone(roi: Array) -> Array:
+def _finger_alone(roi: Array | np.ndarray) -> Array | np.ndarray:
     return roi[0] * roi[1]
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import ndimage
 from skimage.measure import label, regionprops
 
+import bioml
 from bioml.evaluation.locating import count_matches
 from bioml.oct import components
 from bioml.oct.anatomy import make_anatomy
@@ -97,3 +98,26 @@ def test_pores_match_one_to_one():
     true = np.array([[0.0, 0], [12, 0]])
     assert count_matches(np.array([[1.0, 0], [-1, 0]]), true, 9.9) == 1
     assert count_matches(np.array([[5.0, 0], [-9, 0]]), true, 9.9) == 2  # Greedy pairing finds 1.
+
+
+def test_padding_a_bscan_changes_nothing():
+    bscan, _ = next(iter(Phantom(shape=(4, 171, 133)).bscans()))
+    padded = np.pad(bscan, ((0, 85), (0, 123)), "edge")
+    for alone, within in zip(flat(bscan), flat(padded, np.array(bscan.shape)), strict=True):
+        np.testing.assert_allclose(within[..., :133], alone, atol=1e-4)
+
+
+def test_scans_of_many_sizes_share_their_compiled_code(rng):
+    model, compiled = bioml.load("builtin:oct"), []
+    model.predict(rng.integers(0, 99, (5, 140, 131), np.uint8))
+
+    def note(event, *_, **__):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        for shape in ((9, 155, 150), (3, 201, 167)):
+            model.predict(rng.integers(0, 99, shape, np.uint8))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert compiled == []
