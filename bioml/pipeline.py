@@ -225,7 +225,7 @@ def scan(
 ) -> Iterator[Float[np.ndarray, "probes references"]]:
     """Scores against references that come in stacks of up to a tile's width, and are not kept."""
     height, width = comparison.tile
-    bands = replicas(list(_batches(probes, height if len(probes) > height // 4 else 1)))
+    bands = replicas(list(_batches(probes, height if len(probes) > height // 2 else 1)))
 
     def score(references: np.ndarray) -> np.ndarray:
         missing = [(0, width - len(references))] + [(0, 0)] * (references.ndim - 1)

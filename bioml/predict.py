@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from bioml.data.images import write_png
 from bioml.data.samples import Sample
 from bioml.errors import AcquisitionError, InputError
 from bioml.files import spreadsheet_safe, staged, write_csv
@@ -116,7 +116,7 @@ def _write(outputs: Iterator[Output], folder: Path) -> dict[str, Any] | None:
     row = None
     for name, value in outputs:
         if isinstance(value, np.ndarray):
-            Image.fromarray(value).save(folder / f"{name}.png", compress_level=1)
+            write_png(folder / f"{name}.png", value)
         elif isinstance(value, Table):
             write_csv(folder / f"{name}.csv", [value.columns, *value.rows])
         elif isinstance(value, dict):

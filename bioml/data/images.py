@@ -7,7 +7,7 @@ from typing import BinaryIO, SupportsInt
 import numpy as np
 import wsq  # noqa: F401  It teaches Pillow the format.
 from jaxtyping import Float, Shaped, UInt8
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from bioml.errors import AcquisitionError, UnreadableError
 
@@ -35,7 +35,8 @@ def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h
         ):
             if file.width * file.height > MOST_PIXELS:
                 raise UnreadableError(too_large)
-            return upright_pixels(file, mode)
+            deep = len(file.getbands()) > 1 and ";16" in str(file.tile) and file.format != "BMP"
+            return upright_pixels(_from_deep_colour(file, stream) if deep else file, mode)
     except AcquisitionError:
         raise
     except Image.DecompressionBombError:
@@ -44,6 +45,31 @@ def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h
         raise UnreadableError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
     except Exception as error:  # The WSQ decoder raises nothing more specific.
         raise UnreadableError(f"unreadable file: {error}") from None
+
+
+def write_png(path: Path, picture: UInt8[np.ndarray, "h w *colours"]) -> None:
+    """In half the time of Pillow's quickest."""
+    import imagecodecs
+
+    options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
+    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(picture), level=1, **options))
+
+
+def _from_deep_colour(file: Image.Image, stream: BinaryIO) -> Image.Image:
+    """Pillow keeps only the high byte of each colour, which is four bits of twelve."""
+    import imagecodecs
+
+    orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+    stream.seek(0)
+    pixels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
+        stream.read()
+    )
+    has_alpha = pixels.shape[2] in (2, 4)
+    image = Image.fromarray(as_colour(pixels[..., :-1] if has_alpha else pixels))
+    if has_alpha:
+        image.putalpha(Image.fromarray(to_picture(as_grey(pixels[..., -1]))))
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
 
 
 def upright_pixels(image: Image.Image, mode: str) -> Shaped[np.ndarray, "h w *colours"]:

@@ -14,10 +14,10 @@ from bioml.errors import InputError
 from bioml.evaluation.intervals import PAIRS_AT_ONCE, Comparisons
 from bioml.evaluation.rates import ErrorRates
 from bioml.evaluation.trials import Trials
-from bioml.files import MOST_TEXT_BYTES, read_text, spreadsheet_safe
+from bioml.files import read_text, spreadsheet_safe
 
 _ROWS_AT_ONCE = 500_000
-_HEAD_BYTES = 2**14
+_HEAD_BYTES, _MOST_SAVED_BYTES = 2**14, 100 * 2**20
 _ANONYMOUS_GROUPS = 2000
 _SUBJECTS = "probe_subject_id", "bio_ref_subject_id"
 # Our name for each column, and what Bob's versions call it.
@@ -102,9 +102,9 @@ def _scan(path: Path) -> pl.LazyFrame:
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     source: Path | bytes = path
-    if not head.isascii() and path.stat().st_size <= MOST_TEXT_BYTES:  # A larger one is UTF-8.
-        source = head = read_text(path).encode()
-    lines = head[:_HEAD_BYTES].decode(errors="replace").lstrip("\ufeff").split("\n")
+    if path.stat().st_size <= _MOST_SAVED_BYTES:  # A larger one is a program's, and so UTF-8.
+        source = head = "\n".join(read_text(path).splitlines()).encode()
+    lines = head[:_HEAD_BYTES].decode(errors="replace").lstrip("\ufeff").splitlines()
     options: dict[str, Any] = {"infer_schema": False, "glob": False, "encoding": "utf8-lossy"}
     for skipped, line in enumerate(lines):
         for separator in ",;\t":

@@ -1,5 +1,7 @@
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from bioml.data.images import as_grey, read_pixels
@@ -18,6 +20,11 @@ def reversed_palette(grey, path):
     image.save(path)
 
 
+def deep(grey, channels):
+    colours = [np.round(grey / 255 * 4095)] * 3 + [np.full(grey.shape, 65535)]
+    return np.dstack(colours[:channels]).astype("u2")
+
+
 SAVERS = {
     "grey.bmp": lambda grey, path: Image.fromarray(grey).save(path),
     "rgb 手掌.PNG": lambda grey, path: Image.fromarray(grey).convert("RGB").save(path),
@@ -25,6 +32,11 @@ SAVERS = {
     "16.png": lambda grey, path: Image.fromarray(grey.astype("u2") * 257).save(path),
     "12-in-16.tif": lambda grey, path: Image.fromarray((grey / 255 * 4095).astype("u2")).save(path),
     "float.tif": lambda grey, path: Image.fromarray(grey / np.float32(255)).save(path),
+    "12-in-16-rgb.png": lambda grey, path: imagecodecs.imwrite(path, deep(grey, 3)),
+    "12-in-16-rgba.png": lambda grey, path: imagecodecs.imwrite(path, deep(grey, 4)),
+    "12-in-16-turned.tif": lambda grey, path: tifffile.imwrite(
+        path, deep(np.rot90(grey), 3), compression="lzw", extratags=[(274, "H", 1, 6)]
+    ),
     "palette.png": reversed_palette,
     "exif.png": turned_by_exif,
     "exif.tif": turned_by_exif,

@@ -13,6 +13,7 @@ CLEAN = f"{HEADER}\np1,007,r1,007,0.9\np1,007,r2,7,0.25\np2,7,r1,007,0.5\np2,7,r
 FORMS = {
     "clean": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": CLEAN.replace("\n", "\r").encode(),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "title, case, spaces": f"Run 3\n\n{CLEAN.upper().replace(',', ' , ')}\n,,,,\n".encode(),

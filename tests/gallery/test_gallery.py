@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import sqlite3
 import subprocess
@@ -159,6 +160,18 @@ Store({str(tmp_path / "g.db")!r}, "model").add(entries())
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     assert (tmp_path / "g.db").stat().st_size > 10**7  # It had begun to write.
     assert {file.stat().st_mode & 0o077 for file in tmp_path.iterdir()} == {0}
+    assert store.subjects() == {"a": 1}
+
+
+def test_a_full_disk_adds_nothing(tmp_path):
+    store, limits = Store(tmp_path / "g.db", "model"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    store.add([Entry("a", False, b"1")])
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(bioml.InputError, match="the disk"):
+            store.add(Entry(str(n), False, bytes(20_000)) for n in range(200))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert store.subjects() == {"a": 1}
 
 
