@@ -59,14 +59,24 @@ class WindowClassifier(nn.Module):
 def scan_windows(params: dict[str, Any], image: Float[ArrayLike, "h w"]) -> Float[Array, "y x"]:
     """A `WindowClassifier`'s log-odds of an ear, for the window at every second row and column."""
     maps = materialize(front_end(image))
-    rows, columns = (size - 8 for size in maps.shape[1:])
-    terms = (
-        params["weights"][:, y, x, None, None] * maps[:, y : y + rows, x : x + columns]
-        for y, x in np.ndindex(9, 9)
+    _, height, width = maps.shape
+    # As one long row, whose ends wrap into columns that are dropped, the loop has no scalar tails.
+    flat, size = maps.reshape(4, -1), (height - 8) * width - 8
+    # Summed row by row, a multiply-add need not wait for the one before.
+    rows = (
+        reduce(
+            jnp.add,
+            (
+                params["weights"][:, y, x, None] * flat[:, y * width + x :][:, :size]
+                for x in range(9)
+            ),
+        )
+        for y in range(9)
     )
-    units = materialize(nn.sigmoid(reduce(jnp.add, terms) + params["biases"][:, None, None]))
+    units = materialize(nn.sigmoid(reduce(jnp.add, rows) + params["biases"][:, None]))
     odds, start = (jnp.diff(params["output"][name])[..., 0] for name in ("kernel", "bias"))
-    return reduce(jnp.add, odds[:, None, None] * units) + start
+    scores = materialize(reduce(jnp.add, odds[:, None] * units) + start)
+    return jnp.pad(scores, (0, 8)).reshape(-1, width)[:, :-8]
 
 
 class Identifier(nn.Module):
