@@ -83,7 +83,7 @@ class Sample:
         try:
             pixels = _pixels(self.mask, "L")
         except AcquisitionError as failure:
-            raise InputError(f"{self.mask}: {failure}: mend it, or empty its 'mask' cell") from None
+            raise AcquisitionError(f"its mask: {failure}") from None
         if shape and np.abs(np.subtract(pixels.shape, shape)).max() > _MASK_SLACK:
             sizes = (" x ".join(map(str, size[::-1])) for size in (pixels.shape, shape))
             raise InputError(

@@ -1,6 +1,7 @@
 """The detection job: train a detector and test it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -77,7 +78,9 @@ class DetectionExperiment(Experiment):
         try:
             pixels, true = self._read(sample)
         except AcquisitionError as failure:
-            missed = np.zeros((0, 4)) if sample.mask is None else mask_boxes(sample.read_mask())
+            missed = np.zeros((0, 4))
+            with suppress(AcquisitionError):
+                missed = missed if sample.mask is None else mask_boxes(sample.read_mask())
             return Photo(sample, missed, np.zeros((0, 5)), failure=str(failure))
         judged: Sequence[bool] = ()
         if self.config.method == "windows":

@@ -172,9 +172,9 @@ def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
         assert acquire.segment
         try:
             image = sample.read()
+            true, failure = sample.read_mask(image.shape), None
         except AcquisitionError as unreadable:
             return Case(sample, Counts(), {}, str(unreadable))
-        true, failure = sample.read_mask(image.shape), None
         if not true.any():
             raise InputError(f"the mask of {sample.name} is all black: mend it, or empty its cell")
         try:

@@ -39,7 +39,9 @@ class MatchResults:
         summary = summarize(self.trials, self.chosen, config.seed, self.defaults)
         if self.dev:
             summary["dev"] = verification_figures(self.dev.rates)
+        named = dict(self.failures)
         if self.masks:
+            named = {c.sample: c.failure for c in self.masks.cases if c.failure} | named
             masks = self.masks.metrics(config)
             summary |= {name: masks[name] for name in self.masks.figures}
             summary["intervals"] |= masks["intervals"]
@@ -57,7 +59,7 @@ class MatchResults:
                     for kind in ("genuine", "impostor")
                 },
             },
-            "failures": [{"path": s.name, "reason": reason} for s, reason in self.failures.items()],
+            "failures": [{"path": s.name, "reason": reason} for s, reason in named.items()],
             "synthetic": config.data is None,
             "protocol": self.protocol,
             "remarks": self.remarks,

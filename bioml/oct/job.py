@@ -99,7 +99,10 @@ class OctExperiment(Experiment):
         if not split.train:
             raise InputError(f"{self.source} has nothing to train on: mark rows as train")
         start = self.starting_model(split, "unet")
-        bands = load_bands(split.train, self.config)
+        remarks: list[str] = []
+        bands = load_bands(split.train, self.config, remarks)
+        if not bands:
+            raise InputError(f"{self.source} has no usable scan to train on. {remarks[0]}")
         marked = [scan.mask for scan in bands if len(scan.gland_columns)]
         if not marked:
             raise InputError(
@@ -109,12 +112,18 @@ class OctExperiment(Experiment):
         sizes = [gland.voxels for mask in marked[:_SCANS_FOR_SIZE] for gland in components(mask)]
         states = {"glands": {"voxels": np.array([np.median(sizes)], np.int32)}}
         if self.config.network.kind == "frangi":
-            return Fitted(states | {"frangi": fit_frangi([scan[:2] for scan in bands])}, trained_on)
+            return Fitted(
+                states | {"frangi": fit_frangi([scan[:2] for scan in bands])},
+                trained_on,
+                tuple(remarks),
+            )
         variables = unflatten_dict(start.states["unet"], sep=".") if start.states else None
         variables = train_unet(
-            self.config, bands, load_bands(split.val, self.config), variables, workdir
+            self.config, bands, load_bands(split.val, self.config, remarks), variables, workdir
         )
-        return Fitted(states | {"unet": flatten_dict(variables, sep=".")}, trained_on)
+        return Fitted(
+            states | {"unet": flatten_dict(variables, sep=".")}, trained_on, tuple(remarks)
+        )
 
     def _test(self, model: Fitted, sample: Sample) -> tuple[Counts, Pictures, str | None]:
         findings, voxels = Findings(self.config, model), np.zeros(3, int)

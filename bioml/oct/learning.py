@@ -33,17 +33,19 @@ class Bands(NamedTuple):
     gland_columns: np.ndarray
 
 
-def load_bands(samples: Sequence[Sample], config: OctConfig) -> list[Bands]:
-    def load(sample: Sample) -> Bands:
+def load_bands(samples: Sequence[Sample], config: OctConfig, remarks: list[str]) -> list[Bands]:
+    """Of the scans that can be read. The others join `remarks`."""
+
+    def load(sample: Sample) -> Bands | str:
         try:
             return _load(sample, config)
         except AcquisitionError as failure:
-            raise InputError(
-                f"{sample.name}: {failure}: mend it, or leave it out of training"
-            ) from None
+            return f"Left out of training: {sample.name}: {failure}"
 
     loaded = on_devices(load, samples)
-    return [next(loaded) for _ in progress(samples, "Flattening scans")]
+    outcomes = [next(loaded) for _ in progress(samples, "Flattening scans")]
+    remarks += [outcome for outcome in outcomes if isinstance(outcome, str)]
+    return [outcome for outcome in outcomes if isinstance(outcome, Bands)]
 
 
 def train_unet(

@@ -109,12 +109,11 @@ def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"] | str:
     try:
         image = sample.read()
         frame = level_frame(image)
+        mask = None if sample.mask is None else sample.read_mask(image.shape)
     except AcquisitionError as failure:
         return str(failure)
-    if sample.mask is None:
+    if mask is None:
         mask = frame.mask(np.asarray(_trace(frame.canvas, frame.edges)))
-    else:
-        mask = sample.read_mask(image.shape)
     finger = resize(np.rot90(mask, frame.turns).astype(np.float32), *CANVAS) > 0.5
     (top, _), (bottom, _) = frame.edges.lines.astype(int)
     if sample.mask is not None and finger[top:bottom, CANVAS[1] // 2].mean() < 0.1:

@@ -1,9 +1,11 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import bioml
 from bioml import commands, pipeline
 from bioml.cli import main
 from bioml.data.images import as_grey, resize
@@ -161,3 +163,13 @@ def test_lbp_and_given_masks(folder, tmp_path):
     metrics = commands.evaluate(tmp_path)
     assert metrics["dice"] > 0.97
     assert metrics["eer"] < 0.35  # Histograms do not align a rolled finger.
+
+
+def test_a_truncated_mask_is_named_and_the_run_goes_on(tmp_path):
+    config = bioml.load_config("vein/best", {"synthetic.subjects": 2, "synthetic.images": 2})
+    samples = bioml.load_samples(config)
+    (tmp_path / "mask.png").touch()
+    samples[0] = replace(samples[0], mask=tmp_path / "mask.png")
+    metrics = bioml.fit(config, samples).evaluate().metrics
+    assert [failure["reason"][:20] for failure in metrics["failures"]] == ["its mask: unreadable"]
+    assert metrics["dice"] > 0.9
