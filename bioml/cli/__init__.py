@@ -1,5 +1,7 @@
 """The command line. Heavy libraries are imported only once the arguments are understood."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +12,7 @@ from bioml.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 rejected by `verify`, 2 bad input, 130 after Ctrl-C."""
+    atexit.register(gc.freeze)  # The last collection, over all of JAX, takes a quarter of a second.
     try:
         command, args = parse(sys.argv[1:] if argv is None else argv)
         return getattr(actions, command)(args) or 0

@@ -63,7 +63,9 @@ def train_small(
         return pool[chosen], labels[drawn[chosen]]
 
     model = Identifier(config.dimensions, int(labels.max()) + 1, config.method == "paper")
-    task = Task(dict(model.init(jax.random.key(config.seed), pool[:1] / 1.0)), forward, draw)
+    task = Task(
+        dict(jax.jit(model.init)(jax.random.key(config.seed), pool[:1] / 1.0)), forward, draw
+    )
     return flatten_dict(fit(task, config.training, config.seed, workdir)["params"], sep=".")
 
 
