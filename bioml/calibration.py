@@ -6,14 +6,17 @@ off exponentially, and never passes the best.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float
 
 from bioml.config import Settings
 from bioml.data.looks import Look
+from bioml.data.samples import Sample
 
 VERIFY_RATE, IDENTIFY_RATE = 0.001, 0.01
+HASH_DIGITS = 16
 
 _TAIL, _LEAST_IN_TAIL = 0.02, 20
 _TRUSTED = 10  # Fewer scores than this above a threshold may all be wrong labels.
@@ -50,6 +53,10 @@ class Calibration(Settings):
     seen: Impostors | None
     synthetic: bool
     look: Look | None
+    images: tuple[str, ...] = ()  # the starts of their hashes
+
+    def rests_on(self, samples: Iterable[Sample]) -> bool:
+        return not set(self.images).isdisjoint(s.digest[:HASH_DIGITS] for s in samples)
 
     def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
         """The best of that many impostor scores reaches it at no more than that rate."""

@@ -69,7 +69,10 @@ def predict(
     if len(failures) == len(paths):
         raise InputError(messages[0] + f" (all {len(paths)} inputs failed)" * (len(paths) > 1))
     say_some(messages)
-    say(f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}")
+    say(
+        f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}"
+        + f"; the classes are in {_TABLE}" * ledger.has_table
+    )
     return failures
 
 
@@ -93,6 +96,10 @@ class _Ledger:
         for file in (self._pending / scratch).iterdir():
             file.replace(target / file.name)
         self._index[str(path)], self._changed = (target.name, ""), True
+
+    @property
+    def has_table(self) -> bool:
+        return bool(self._table)
 
     def fail(self, path: Path, reason: str) -> None:
         self._index[str(path)] = self._index.get(str(path), ("",))[0], reason

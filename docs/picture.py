@@ -22,14 +22,13 @@ def pictures(name: str, image: np.ndarray) -> dict[str, np.ndarray]:
 
 hand, finger, ear = samples("palm/demo")[2], samples("vein/demo")[0], samples("ear/demo")[12]
 palm, vein = pictures("palm/best", hand), pictures("vein/best", finger)
-head = bioml.load_samples(bioml.load_config("ear/detector"))[7]
 whorl = samples("fingerprint/demo")[4]
 scan = np.stack([bscan for bscan, _ in Phantom(shape=(190, 190, 220)).bscans()])
 glands = bioml.load("builtin:oct").predict(scan).pictures
 columns = {
     "Palmprints": (palm["overlay"], palm["roi"]),
     "Finger veins": (vein["overlay"], vein["veins"]),
-    "Ears": (head.pixels(), ear),
+    "Ears": (ear, pictures("ear/demo", ear)["crop"]),
     "Fingerprint classes": (
         whorl,
         bioml.load("builtin:fingerprint").predict(whorl).pictures["overlay"],

@@ -61,3 +61,10 @@ def test_a_look_admits_its_like_and_their_mirror_images(hands, rng):
         look.check(roi[:, ::-1])
     with pytest.raises(bioml.AcquisitionError, match="any_sensor"):
         look.check(rng.random((128, 128)))
+
+
+def test_strangers_have_no_say_in_the_thresholds_that_they_meet(hands):
+    model = bioml.fit(bioml.load_config("palm/best"), hands)
+    metrics = model.evaluate(overrides={"protocol.strangers": 0.3}).metrics
+    assert "set afresh" in metrics["remarks"][0]
+    assert metrics["default_thresholds"]["verify"] != model.threshold(0.001)

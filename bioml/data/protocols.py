@@ -130,7 +130,7 @@ def _with_strangers(split: Split, share: float, seed: int) -> Split:
         split,
         enroll=[s for s in split.enroll if s.owner not in strangers],
         probe=split.probe + [s for s in split.enroll if s.owner in strangers],
-        description=f"{split.description}; {len(strangers)} people do not enrol",
+        description=f"{split.description}; {len(strangers)} of {len(owners)} people do not enrol",
     )
 
 

@@ -37,6 +37,7 @@ class MatchResults:
         samples = {sample for template in templates for sample in template.samples}
         failed = samples & self.failures.keys()
         summary = summarize(self.trials, self.chosen, config.seed, self.defaults)
+        summary["default_thresholds"] = self.defaults[0] and self.defaults[0]._asdict()
         if self.dev:
             summary["dev"] = verification_figures(self.dev.rates)
         named = dict(self.failures)

@@ -97,6 +97,8 @@ def judge(config: FingerprintConfig, network: State, prepared: np.ndarray) -> Op
     if settings.kind != "capsules" or not settings.attention or settings.routing == 1:
         return Opinion(logits, None)
     couplings = verdict.couplings[0, 0, :, logits[0].argmax()]
+    if len(couplings) <= _STRONGEST:  # All would count, whatever the print.
+        return Opinion(logits, None)
     strongest = np.argsort(-couplings)[:_STRONGEST]
     return Opinion(logits, float(np.mean(strongest >= len(couplings) - 2 * settings.attention)))
 

@@ -77,15 +77,17 @@ class MatchExperiment(Experiment):
         for number, (split, fitted) in enumerate(self.models(model, splits, workdir, remarks), 1):
             if len(splits) > 1 and self.cache is None:
                 say(f"Split {number} of {len(splits)}")
-            if fitted is not model and _strangers(split) and not all_pairs:
-                fitted = self.calibrate(fitted, split)
+            leaked = fitted.calibration and fitted.calibration.rests_on(split.probe)
+            if (leaked or fitted is not model) and _strangers(split) and not all_pairs:
+                fitted = self.calibrate(replace(fitted, calibration=None), split)
+                remarks.append("The default thresholds were set afresh, without the strangers.")
             split = self._as_tested(split)
             others = split.dev.enroll + split.dev.probe if split.dev else split.val
             features = pipeline.extract(
                 self.recipe, fitted, split.enroll + split.probe + others, cache
             )
             failures |= features.failures
-            remarks += _warnings(split, fitted, all_pairs)
+            remarks += _warnings(split, fitted, all_pairs, bool(self.config.protocol.strangers))
             scored = self._trials(features, split.probe, split.enroll, all_pairs, "tested")
             trials.append((scored, _defaults(fitted, scored)))
             cases += self._mask_cases(split, fitted)
@@ -202,8 +204,8 @@ def _strangers(split: Split) -> list[str]:
     return [sample.subject for sample in split.probe if sample.subject not in enrolled]
 
 
-def _warnings(split: Split, fitted: Fitted, all_pairs: bool) -> Iterator[str]:
-    if not all_pairs and (strangers := _strangers(split)):
+def _warnings(split: Split, fitted: Fitted, all_pairs: bool, open_set: bool) -> Iterator[str]:
+    if not (all_pairs or open_set) and (strangers := _strangers(split)):
         yield (
             f"{len(strangers)} probes have no enrolled subject, such as {strangers[0]}. "
             "They count as impostors and as strangers, and not in rank-1."

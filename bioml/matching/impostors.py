@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bioml import pipeline
-from bioml.calibration import VERIFY_RATE, Calibration, closeness, fit_impostors
+from bioml.calibration import HASH_DIGITS, VERIFY_RATE, Calibration, closeness, fit_impostors
 from bioml.config import RunConfig
 from bioml.data.looks import fit_look
 from bioml.data.protocols import Split, evenly_by_subject, shuffled_owners
@@ -70,14 +70,20 @@ def calibrate(
     rois = pipeline.Extractor(recipe, judge, cache).outcomes(samples, 0)
     images = [recipe.acquisition.image(roi) for roi in rois]
     look = fit_look(images) if images else None
-    found = Calibration(unseen=against_unseen, seen=against_seen, synthetic=not images, look=look)
+    found = Calibration(
+        unseen=against_unseen,
+        seen=against_seen,
+        synthetic=not images,
+        look=look,
+        images=tuple(sample.digest[:HASH_DIGITS] for sample in unseen.samples),
+    )
     if len(genuine := _scores(recipe, unseen, unseen, genuine=True)):
         least = closeness(np.array([found.threshold(VERIFY_RATE)]), best)
         rejected = np.mean(closeness(genuine, best) + (shift or 0) < least)
-        cure = "; train on more, or use the best recipe" * bool(rejected > 0.25)
+        cure = ": for a gallery, train the best recipe on more people" * bool(rejected > 0.25)
         say(
-            f"Thresholds come from {people} people. "
-            f"They reject {rejected:.0%} of their genuine pairs{cure}."
+            f"Set thresholds on {people} people. Of new people's genuine pairs, "
+            f"verify would reject about {rejected:.0%}{cure}."
         )
     return found
 

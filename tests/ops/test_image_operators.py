@@ -12,6 +12,7 @@ from skimage.filters import gabor_kernel
 from skimage.restoration import denoise_nl_means
 
 from bioml import ops
+from bioml.cpu import tuned_jit
 
 
 def band(image, inner=1.0, outer=2.0):
@@ -78,7 +79,7 @@ def test_matches_its_reference(operator, reference, options, tolerance, rng):
     run = partial(operator, **options)
     check(run(images[0]), expected[0])
     check(jax.jit(run)(images[1]), expected[1])
-    check(jax.jit(jax.vmap(run))(images), expected)
+    check(tuned_jit(jax.vmap(run))(images), expected)
 
 
 @pytest.mark.parametrize("operator", [ops.tan_triggs, partial(ops.gabor_magnitudes, scales=1)])
