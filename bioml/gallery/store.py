@@ -122,7 +122,9 @@ class Store:
         try:
             if self._path:
                 address = f"{self._path.absolute().as_uri()}?mode=rw"
-                database = sqlite3.connect(address, _PATIENCE, isolation_level=None, uri=True)
+                database = sqlite3.connect(
+                    address, timeout=_PATIENCE, isolation_level=None, uri=True
+                )
             assert database
             # Pages of 64 KB read large templates twice as fast.
             for setting in ("trusted_schema = OFF", "secure_delete = ON", "page_size = 65536"):

@@ -77,7 +77,7 @@ def test_best_fine_tunes_to_four_classes(data, tmp_path):
 
 
 def test_folds_test_each_print_once_and_noise_is_reported(data, tmp_path):
-    keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 4}
+    keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 80}
     commands.train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)
     metrics = commands.evaluate(tmp_path)
     assert sorted(row["path"] for row in read(tmp_path / "eval/predictions.csv")) == sorted(

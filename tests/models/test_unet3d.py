@@ -55,7 +55,7 @@ def test_tiles_leave_no_seams_at_odd_shapes(count, width, rng, monkeypatch):
         random_variables(model, rng),
         rng.standard_normal((count, 8, width), np.float32),
     )
-    padded = np.pad(band, ((8, 8 + -count % 4), (0, 0), (8, 8 + -width % 4)))
+    padded = np.pad(band, ((8, 8 + -count % 4), (0, 0), (8, 8 + -(width + 16) % 64)))
     expected = jax.nn.sigmoid(whole(model, variables, padded))[8 : 8 + count, :, 8 : 8 + width]
     planes = segment.unet_probabilities(fold_batch_norm(variables), band, count)
     np.testing.assert_allclose(list(planes), expected, atol=1e-5)
