@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from bioml.config import RunConfig
+from bioml.data.images import to_picture
 from bioml.data.manifests import LABELS
 from bioml.data.protocols import group_by
 from bioml.data.samples import Sample, data_digest
@@ -40,6 +41,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         kind = modality(self.MODALITY)
         self._samples, self._source = kind.load_samples(source), source
         self._volumes = kind.source(source).volumes
+        self._colour = not self._volumes and any(map(_has_colour, self._samples))
         if any(sample.dev or sample.pairs for sample in self._samples):
             raise InputError("a TFDS set cannot hold Bob's groups or pairs: use the folder itself")
         names = "".join(sample.name for sample in self._samples).encode(errors="replace")
@@ -49,7 +51,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         super().__init__(**defaults | options)
 
     def _info(self) -> Any:
-        picture = np.bytes_ if self._volumes else tfds.features.Image(shape=(None, None, None))
+        shape = None, None, 3 if self._colour else 1
+        picture = np.bytes_ if self._volumes else tfds.features.Image(shape=shape)
         features = {"volume" if self._volumes else "image": picture, "path": np.str_}
         features |= {key: np.str_ for key in LABELS if key != "split"}
         features |= {"mask": np.bytes_, "points": np.bytes_}
@@ -76,13 +79,15 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             yield n, arrays | labels | {"path": sample.name, "points": points}
 
     def _image(self, sample: Sample) -> dict[str, Any]:
-        """A PNG or JPEG file keeps its bytes, so that a model knows it as one that it has seen."""
-        pixels, source = sample.pixels("RGB"), sample.source
-        kept = isinstance(source, Path) and source.suffix.lower() in (".png", ".jpg", ".jpeg")
-        return {
-            "image": source if kept else io.BytesIO(_png(pixels, sample)),
-            "mask": b"" if sample.mask is None else _png(sample.read_mask(), sample),
-        }
+        """A plain file keeps its bytes, so that a model knows it as one that it has seen."""
+        pixels = sample.read_colour() if self._colour else to_picture(sample.read())
+        image = _png(pixels)
+        if isinstance(sample.source, Path):
+            with Image.open(sample.source) as file:
+                if file.format in ("PNG", "JPEG") and np.array_equal(np.asarray(file), pixels):
+                    image = sample.source.read_bytes()
+        mask = b"" if sample.mask is None else _png(sample.read_mask())
+        return {"image": io.BytesIO(image), "mask": mask}
 
     def _volume(self, sample: Sample) -> dict[str, Any]:
         """Axes stay in the order that the file has."""
@@ -119,11 +124,14 @@ def _whole(source: Any) -> np.ndarray:
         return np.stack(list(volume.bscans))
 
 
-def _png(pixels: np.ndarray, sample: Sample) -> bytes:
-    if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
-        pixels = pixels[..., 0]
-    if pixels.dtype not in (np.uint8, np.uint16, bool):
-        pixels = np.round(65535 * sample.read()).astype(np.uint16)
+def _has_colour(sample: Sample) -> bool:
+    try:
+        return bool(np.ptp(sample.read_colour(), axis=2).any())
+    except AcquisitionError:
+        return False
+
+
+def _png(pixels: np.ndarray) -> bytes:
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
     return file.getvalue()
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from bioml import runs
 from bioml.config import RunConfig
-from bioml.data.samples import data_digest
 from bioml.errors import InputError
 from bioml.modalities import BUILTIN
 from bioml.model import experiment_on, load
@@ -22,7 +21,7 @@ def train(config: RunConfig, workdir: str | Path) -> None:
             f"{workdir} is read-only: give a folder, and init_from={workdir} to go on from it"
         )
     workdir, experiment = Path(workdir), experiment_on(config)
-    digest = data_digest(experiment.samples)
+    digest = experiment.data_sha256
     with locked_for_hosts(workdir):
         if on_first_host(lambda: runs.needs_training(workdir, config, digest)):
             say_some(experiment.check())
@@ -56,9 +55,7 @@ def evaluate(
         _check_threshold_scores(Path(scores), model.digest, folder)
     runs.require_no_predictions(folder)
     experiment = experiment_on(config)
-    changed = (
-        own_data and config.data and runs.stored_data_digest(run) != data_digest(experiment.samples)
-    )
+    changed = own_data and config.data and runs.stored_data_digest(run) != experiment.data_sha256
     with locked_for_hosts(folder):
         evaluation = model.assess(experiment, run)
         metrics = evaluation.metrics

@@ -14,7 +14,7 @@ from bioml.calibration import Calibration
 from bioml.config import RunConfig
 from bioml.data.copies import copies, picture_digests, without_leaks
 from bioml.data.protocols import Split
-from bioml.data.samples import Sample, image_files
+from bioml.data.samples import Sample, data_digest, image_files
 from bioml.data.sources import Source
 from bioml.errors import InputError
 from bioml.progress import say
@@ -90,6 +90,10 @@ class Experiment(ABC):
     @property
     def source(self) -> str:
         return self.config.data or "synthetic data"
+
+    @property
+    def data_sha256(self) -> str:
+        return data_digest(self.samples)
 
     @property
     def splits(self) -> list[Split]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,11 @@ _MOST_EXPLAINED = 200
 @dataclass(frozen=True)
 class FingerprintExperiment(Experiment):
     config: FingerprintConfig
+    given: Sequence[Sample] = field(kw_only=True)  # before tented arches are merged
+
+    @property
+    def data_sha256(self) -> str:
+        return data_digest([with_letters(sample, self.config, classes=5) for sample in self.given])
 
     def divide(self) -> list[Split]:
         return make_splits(self.samples, self.config)
@@ -216,7 +221,7 @@ FINGERPRINT = Modality(
     source=lambda _: Source(LAYOUTS, needs="label"),
     synthesize=lambda config: list(synthesize(config)),
     experiment=lambda config, samples, *fields: FingerprintExperiment(
-        config, [with_letters(sample, config) for sample in samples], *fields
+        config, [with_letters(s, config, config.classes) for s in samples], *fields, given=samples
     ),
     learned_stages=lambda _: {"network", "calibration"},
     predict=predict,

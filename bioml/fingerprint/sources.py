@@ -17,8 +17,8 @@ from bioml.fingerprint.synthetic import Print
 ARCHES = {"T": "A"}
 
 
-def with_letters(sample: Sample, config: FingerprintConfig) -> Sample:
-    """Its labels as the letters of the config's classes."""
+def with_letters(sample: Sample, config: FingerprintConfig, classes: int) -> Sample:
+    """Its labels as the letters of that many classes."""
 
     def letter(label: str) -> str:
         if not (found := class_letter(label)):
@@ -26,7 +26,7 @@ def with_letters(sample: Sample, config: FingerprintConfig) -> Sample:
                 f"{config.data}: {sample.name} has the class '{label}': use A, T, L, R and W, "
                 "or arch, tented arch, left loop, right loop and whorl"
             )
-        return ARCHES.get(found, found) if config.classes == 4 else found
+        return ARCHES.get(found, found) if classes == 4 else found
 
     second = sample.second_label and letter(sample.second_label)
     return replace(sample, label=letter(sample.label), second_label=second)

@@ -170,6 +170,7 @@ def test_tfds_sets_are_built_and_read_without_tensorflow(hand_folder, tmp_path, 
         {"16 x 160 x 64": 2},
     )
     assert found["eers"][0] == found["eers"][1]
+    assert (found["vein"], found["ear"]) == ([240, 320, 1], [144, 96, 3])
     assert not found["tensorflow"]
 
 

@@ -45,4 +45,9 @@ for name, keys in json.loads(sys.argv[1]).items():
     if name == "palm/best":
         model = bioml.fit(config)
         found["eers"] = [model.evaluate(data).metrics["eer_threshold"] for data in (None, stored)]
+for name in ("vein", "ear"):
+    source = tfds.data_source(
+        f"bioml_{name}", download_and_prepare_kwargs={"download_config": offline}
+    )
+    found[name] = source["train"][0]["image"].shape
 print(json.dumps(found | {"tensorflow": "tensorflow" in sys.modules}))
