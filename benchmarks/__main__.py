@@ -17,7 +17,7 @@ from benchmarks import (
     veins,
 )
 from benchmarks.harness import compare
-from bioml.files import write_json
+from bioml.runtime.files import write_json
 
 BENCHMARKS = {
     "gabor": gabor.BENCHMARK,

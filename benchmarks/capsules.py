@@ -18,8 +18,8 @@ def inputs() -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     import jax
     from flax.traverse_util import flatten_dict
 
-    from bioml.fingerprint.classifier import Ensemble
-    from bioml.fingerprint.config import Network
+    from bioml.modalities.fingerprint.classifier import Ensemble
+    from bioml.modalities.fingerprint.config import Network
 
     images = np.random.default_rng(0).integers(0, 256, (24, 1, 400, 400, 1), np.uint8)
     variables = Ensemble(Network(), 5).init(jax.random.key(0), images[:1].astype(np.float32))
@@ -34,9 +34,9 @@ def ours(
     import optax
     from flax.traverse_util import unflatten_dict
 
-    from bioml.cpu import tuned_jit
-    from bioml.fingerprint.config import FingerprintConfig
-    from bioml.fingerprint.learning import forward
+    from bioml.modalities.fingerprint.config import FingerprintConfig
+    from bioml.modalities.fingerprint.learning import forward
+    from bioml.runtime.compiling import tuned_jit
 
     optimizer, variables = optax.adamw(RATE), unflatten_dict(weights, sep=".")
     batch = jax.device_put((images, np.eye(5, dtype=np.float32)[labels, None]))

@@ -18,7 +18,7 @@ def inputs() -> tuple[dict[str, Any], list[np.ndarray]]:
     from PIL import Image
     from skimage import data
 
-    from bioml.ear.windows import pyramid
+    from bioml.modalities.ear.windows import pyramid
     from bioml.models.ear_cnn import WindowClassifier
 
     params = WindowClassifier().init(jax.random.key(0), np.zeros((1, 20, 20)))["params"]
@@ -28,7 +28,7 @@ def inputs() -> tuple[dict[str, Any], list[np.ndarray]]:
 def ours(params: dict[str, Any], levels: list[np.ndarray]) -> Callable[[], Any]:
     import jax
 
-    from bioml.ear.windows import scan_levels
+    from bioml.modalities.ear.windows import scan_levels
 
     return partial(scan_levels, jax.device_put(params), levels)
 
@@ -39,7 +39,7 @@ def pytorch(
     import torch
     from torch.nn import functional
 
-    from bioml.ear.pyramid import pack
+    from bioml.modalities.ear.pyramid import pack
     from bioml.models.ear_cnn import KERNELS
 
     tensor = partial(torch.tensor, dtype=torch.float32, device=device)

@@ -45,7 +45,7 @@ def ours() -> Callable[[], Any]:
     import jax
 
     from bioml import ops
-    from bioml.cpu import tuned_jit
+    from bioml.runtime.compiling import tuned_jit
 
     if jax.default_backend() != "cpu":
         batch, on_all = jax.device_put(images()), jax.jit(jax.vmap(ops.gabor_magnitudes))

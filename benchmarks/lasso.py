@@ -30,8 +30,8 @@ def ours(signals: np.ndarray, atoms: np.ndarray) -> Callable[[], Any]:
     import jax
 
     from bioml import ops
-    from bioml.cpu import tuned_jit
-    from bioml.parallel import on_devices
+    from bioml.runtime.compiling import tuned_jit
+    from bioml.runtime.devices import on_devices
 
     solve = tuned_jit(partial(ops.lasso, dictionary=atoms, penalty=PENALTY))
 

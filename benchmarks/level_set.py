@@ -19,7 +19,7 @@ def inputs() -> tuple[np.ndarray, np.ndarray]:
 
 def ours(name: str, image: np.ndarray, start: np.ndarray) -> Callable[[], Any]:
     from bioml import ops
-    from bioml.cpu import tuned_jit
+    from bioml.runtime.compiling import tuned_jit
 
     solve = tuned_jit(partial(getattr(ops, name), iterations=ITERATIONS, tolerance=0))
     return lambda: solve(image, start).mask.block_until_ready()

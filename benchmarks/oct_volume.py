@@ -28,7 +28,7 @@ def finger() -> Path:
 
 
 def ours() -> Callable[[], Any]:
-    from bioml.predict import predict
+    from bioml.api.predict import predict
 
     path = finger()
 
@@ -46,8 +46,8 @@ def monai(device: str) -> Callable[[], Any]:
     from monai.inferers import sliding_window_inference
     from scipy import ndimage
 
-    from bioml.oct.surface import flatten
-    from bioml.runs import load_run
+    from bioml.api.runs import load_run
+    from bioml.modalities.oct.surface import flatten
 
     path, (settings, model) = finger(), load_run(BUILTIN)
     config, smallest = settings.model_dump(), model.states["glands"]["voxels"][0] // 3

@@ -24,9 +24,9 @@ def codes() -> np.ndarray:
 
 
 def ours() -> Callable[[], Any]:
-    from bioml.palm.config import PalmConfig
-    from bioml.palm.recipes import make_recipe
-    from bioml.pipeline import compare
+    from bioml.jobs.pipeline import compare
+    from bioml.modalities.palm.config import PalmConfig
+    from bioml.modalities.palm.recipes import make_recipe
 
     comparison = make_recipe(PalmConfig(features="code")).comparison
     probes, gallery = codes()[:, :, None]

@@ -33,8 +33,8 @@ def our_forward() -> Callable[[], Any]:
     import jax
     from flax.traverse_util import unflatten_dict
 
-    from bioml.cpu import tuned_jit
     from bioml.models.unet3d_stream import fold_batch_norm, unet_logits
+    from bioml.runtime.compiling import tuned_jit
 
     weights, run = (
         fold_batch_norm(unflatten_dict(state(), sep=".")),
@@ -84,10 +84,10 @@ def our_step() -> Callable[[], Any]:
     import optax
     from flax.traverse_util import unflatten_dict
 
-    from bioml.cpu import tuned_jit
+    from bioml.modalities.oct.config import Blocks
+    from bioml.modalities.oct.learning import forward
     from bioml.models.unet3d import UNet3D
-    from bioml.oct.config import Blocks
-    from bioml.oct.learning import forward
+    from bioml.runtime.compiling import tuned_jit
 
     optimizer, variables = optax.adam(RATE), unflatten_dict(state(), sep=".")
 

@@ -18,7 +18,7 @@ SHIFT = 30
 
 
 def fingers(count: int) -> tuple[np.ndarray, np.ndarray]:
-    from bioml.vein.synthetic import make_identity, render_finger
+    from bioml.modalities.vein.synthetic import make_identity, render_finger
 
     rng = np.random.default_rng(0)
     images, masks = zip(
@@ -29,7 +29,7 @@ def fingers(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def our_veins(images: np.ndarray, masks: np.ndarray) -> Callable[[], Any]:
     from bioml import ops
-    from bioml.cpu import tuned_jit
+    from bioml.runtime.compiling import tuned_jit
 
     find = tuned_jit(lambda i, mask: ops.above_median(ops.maximum_curvature(i / 255, mask)))
     return lambda: [np.asarray(find(*pair)) for pair in zip(images, masks, strict=True)]
@@ -55,8 +55,8 @@ def templates() -> tuple[np.ndarray]:
 
 def our_match(veins: np.ndarray) -> Callable[[], Any]:
     from bioml import ops
-    from bioml.cpu import tuned_jit
-    from bioml.parallel import on_devices
+    from bioml.runtime.compiling import tuned_jit
+    from bioml.runtime.devices import on_devices
 
     match = tuned_jit(partial(ops.miura_match, veins[:8], shift=(SHIFT, SHIFT)))
 
@@ -80,10 +80,10 @@ def same_scores(ours: np.ndarray, theirs: np.ndarray) -> None:
 
 
 def our_pipeline(images: np.ndarray, _: np.ndarray) -> Callable[[], Any]:
-    from bioml import pipeline
     from bioml.data.samples import Sample
-    from bioml.vein.config import VeinConfig
-    from bioml.vein.recipes import make_recipe
+    from bioml.jobs import pipeline
+    from bioml.modalities.vein.config import VeinConfig
+    from bioml.modalities.vein.recipes import make_recipe
 
     recipe = make_recipe(VeinConfig())
     samples = [Sample(str(n), image, str(n)) for n, image in enumerate(images)]

@@ -6,12 +6,12 @@ from typing import Any
 __version__ = "0.3.0"
 
 _HOMES = {
-    "AcquisitionError": "errors",
-    "InputError": "errors",
-    "Gallery": "gallery.search",
-    "Model": "model",
-    "fit": "model",
-    "load": "model",
+    "AcquisitionError": "runtime.errors",
+    "InputError": "runtime.errors",
+    "Gallery": "api.gallery",
+    "Model": "api.model",
+    "fit": "api.model",
+    "load": "api.model",
     "load_config": "modalities",
     "load_samples": "modalities",
     "make_samples": "data.arrays",

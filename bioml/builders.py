@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from bioml.config import RunConfig
 from bioml.data.images import to_picture
 from bioml.data.manifests import LABELS
 from bioml.data.protocols import group_by
@@ -18,9 +17,10 @@ from bioml.data.samples import Sample, data_digest
 from bioml.data.tables import read_points
 from bioml.data.tfds import PREFIX, library
 from bioml.data.volumes import open_volume
-from bioml.errors import AcquisitionError, InputError
 from bioml.modalities import MODALITIES, load_config, modality
-from bioml.progress import say
+from bioml.runtime.config import RunConfig
+from bioml.runtime.errors import AcquisitionError, InputError
+from bioml.runtime.progress import log
 
 tfds = library()
 
@@ -72,7 +72,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             try:
                 arrays = self._volume(sample) if self._volumes else self._image(sample)
             except AcquisitionError as failure:
-                say(f"Left out: {sample.name}: {failure}")
+                log.info(f"Left out: {sample.name}: {failure}")
                 continue
             points = b"" if sample.points is None else _npy(read_points(sample.points))
             labels = {key: getattr(sample, key) for key in LABELS}

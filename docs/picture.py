@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 import bioml
-from bioml.oct.phantom import Phantom
+from bioml.modalities.oct.phantom import Phantom
 
 WIDTH, HEIGHT, GAP, TITLE = 220, 190, 8, 30
 

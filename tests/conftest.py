@@ -9,11 +9,11 @@ install_import_hook(
     [
         "bioml.ops",
         "bioml.models",
-        "bioml.palm",
-        "bioml.vein",
-        "bioml.ear",
-        "bioml.fingerprint",
-        "bioml.oct",
+        "bioml.modalities.palm",
+        "bioml.modalities.vein",
+        "bioml.modalities.ear",
+        "bioml.modalities.fingerprint",
+        "bioml.modalities.oct",
         "bioml.evaluation",
     ],
     "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
@@ -39,8 +39,8 @@ def rng():
 @pytest.fixture(scope="session")
 def hands():
     """Eight synthetic subjects with four images each."""
-    from bioml.matching.config import Synthetic
-    from bioml.palm.synthetic import synthesize
+    from bioml.jobs.match.config import Synthetic
+    from bioml.modalities.palm.synthetic import synthesize
 
     return synthesize(Synthetic(subjects=8, images=4), 0)
 

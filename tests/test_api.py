@@ -9,7 +9,7 @@ from PIL import Image
 
 import bioml
 from bioml.cli import main
-from bioml.oct.phantom import Phantom
+from bioml.modalities.oct.phantom import Phantom
 
 _opened = []
 sys.addaudithook(lambda event, a: _opened[0].append(a) if _opened and event == "open" else None)

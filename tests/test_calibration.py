@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 import bioml
-from bioml import pipeline
-from bioml.calibration import fit_impostors
 from bioml.data.looks import fit_look
+from bioml.jobs import pipeline
+from bioml.jobs.calibration import fit_impostors
 
 LAWS = {
     "normal": stats.norm(0.2, 0.03),

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml import model
+from bioml.api import model
 from bioml.cli import main
-from bioml.files import locked
+from bioml.runtime.files import locked
 
 ROOT = Path(__file__).parent.parent
 
@@ -186,6 +186,6 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     for command in ("train --config palm/demo synthetic.subjects=3", "evaluate"):
         arguments = [sys.executable, "-m", "bioml", *command.split(), "--workdir", "run"]
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
-    assert len(list(tmp_path.glob("bioml/*/builtin/state.safetensors"))) == 2
+    assert len(list(tmp_path.glob("bioml/modalities/*/builtin/state.safetensors"))) == 2
     assert (tmp_path / "bioml/configs/palm/demo.yaml").is_file()
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()

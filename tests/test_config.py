@@ -1,9 +1,9 @@
 import pytest
 
-from bioml.config import SHIPPED, parse_overrides, to_yaml
-from bioml.errors import InputError
+from bioml.api.sweep import read_plan
 from bioml.modalities import load_config
-from bioml.sweep import read_plan
+from bioml.runtime.config import SHIPPED, parse_overrides, to_yaml
+from bioml.runtime.errors import InputError
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*.yaml")), ids=lambda path: path.stem)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import bioml
-from bioml import commands
+from bioml.api import commands
 from bioml.cli import main
 from bioml.modalities import MODALITIES
 

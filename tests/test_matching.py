@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bioml import pipeline
-from bioml.job import Fitted, make_cache
-from bioml.matching.experiment import MatchExperiment
+from bioml.api.runs import load_model
+from bioml.jobs import pipeline
+from bioml.jobs.job import Fitted, make_cache
+from bioml.jobs.match.experiment import MatchExperiment
 from bioml.modalities import load_config
-from bioml.palm.recipes import make_recipe
-from bioml.runs import load_model
+from bioml.modalities.palm.recipes import make_recipe
 
 NOWHERE = Path("unused")
 

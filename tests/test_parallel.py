@@ -10,10 +10,10 @@ from bioml.cli import main
 WORK = """
 import sys, jax
 from bioml.cli import main
-from bioml.parallel import join_hosts, spread
-import bioml.parallel
-join_hosts()
-bioml.parallel.join_hosts = lambda: None
+from bioml.runtime import cluster
+from bioml.runtime.devices import spread
+cluster.join_hosts()
+cluster.join_hosts = lambda: None
 run, data, out = sys.argv[1:]
 assert main(["evaluate", "--workdir", run, "--out", out]) == 0
 assert main(["predict", "--workdir", run, "--out", out + "/each", data]) == 0

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bioml import commands, runs
-from bioml.errors import InputError
+from bioml.api import commands, runs
+from bioml.runtime.errors import InputError
 
 # Runs on synthetic data, as each released format stored them. They are never regenerated.
 STORED = Path(__file__).parent / "stored"

@@ -1,9 +1,9 @@
 import pytest
 
-from bioml import commands, sweep
+from bioml.api import commands, sweep
 from bioml.data.acquisition import Acquisition
-from bioml.errors import InputError
 from bioml.modalities import load_config
+from bioml.runtime.errors import InputError
 
 
 @pytest.fixture

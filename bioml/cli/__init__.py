@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bioml.cli import actions
 from bioml.cli.arguments import parse
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # The last collection, over all of JAX, takes a quarter of a second.
     try:
         command, args = parse(sys.argv[1:] if argv is None else argv)
+        _show_messages()
         return getattr(actions, command)(args) or 0
     except (InputError, OSError) as error:
         message = str(error)
@@ -25,3 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+
+
+def _show_messages() -> None:
+    from bioml.runtime.progress import ConsoleHandler, log
+
+    log.handlers = [ConsoleHandler()]
+    log.setLevel("INFO")
+    log.propagate = False

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bioml.errors import InputError, UnreadableError
+from bioml.runtime.errors import InputError, UnreadableError
 
 
 def train(args: Namespace) -> None:
-    from bioml import commands
+    from bioml.api import commands
     from bioml.modalities import load_config
 
     _start_jax(hosts=True)
@@ -24,7 +24,7 @@ def evaluate(args: Namespace) -> None:
         return _compare_scores(args)
     if not args.workdir:
         raise InputError("evaluate needs --workdir or --scores: see 'bioml evaluate --help'")
-    from bioml import commands
+    from bioml.api import commands
 
     _start_jax(hosts=True)
     metrics = commands.evaluate(args.workdir, _overrides(args), args.out)
@@ -33,7 +33,7 @@ def evaluate(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    from bioml.predict import predict
+    from bioml.api.predict import predict
 
     inputs, overrides = _inputs(args)
     _start_jax(hosts=True)
@@ -41,7 +41,7 @@ def predict(args: Namespace) -> None:
 
 
 def enroll(args: Namespace) -> None:
-    from bioml.progress import say, say_some
+    from bioml.runtime.progress import log, log_some
 
     inputs, overrides = _inputs(args, needed=not args.data)
     if (args.subject is None) == (args.data is None) or (args.data and inputs):
@@ -54,13 +54,13 @@ def enroll(args: Namespace) -> None:
         if not (wanted := [s for s in samples if s.split in ("", "enroll") and not s.dev]):
             raise InputError(f"{args.data} has no enroll rows: mark some, or drop its split column")
         count, failures = gallery.enroll_samples(wanted)
-        say_some([f"Not enrolled: {name}: {why}" for name, why in failures.items()], len(failures))
-        say(f"Added {count} templates to {args.gallery}; {len(failures)} images failed")
+        log_some([f"Not enrolled: {name}: {why}" for name, why in failures.items()], len(failures))
+        log.info(f"Added {count} templates to {args.gallery}; {len(failures)} images failed")
     else:
         count = gallery.enroll(args.subject, _image_files(inputs))
-        say(f"Added {count} templates of {args.subject} to {args.gallery}")
+        log.info(f"Added {count} templates of {args.subject} to {args.gallery}")
     if (calibration := model.fitted.calibration) and calibration.synthetic:
-        say(
+        log.info(
             "This model's thresholds come from synthetic data. For real people, train on real data."
         )
 
@@ -82,7 +82,7 @@ def verify(args: Namespace) -> int:
 
 
 def identify(args: Namespace) -> None:
-    from bioml.files import print_csv
+    from bioml.runtime.files import print_csv
 
     inputs, overrides = _inputs(args)
     found = _gallery(args, overrides)[1].identify(_image_files(inputs), **_decision(args))
@@ -98,8 +98,8 @@ def identify(args: Namespace) -> None:
 
 
 def subjects(args: Namespace) -> None:
-    from bioml.files import print_csv
-    from bioml.gallery.store import Store
+    from bioml.api.gallery_file import Store
+    from bioml.runtime.files import print_csv
 
     counts = Store(args.gallery).subjects()
     if args.json:
@@ -109,25 +109,26 @@ def subjects(args: Namespace) -> None:
 
 
 def remove(args: Namespace) -> None:
-    from bioml.gallery.store import Store, subject_name
+    from bioml.api.gallery_file import Store, subject_name
 
     count = Store(args.gallery).remove(subject_name(args.subject))
     print(f"Erased {args.subject} and {count} templates from {args.gallery}", file=sys.stderr)
 
 
 def inspect(args: Namespace) -> None:
-    from bioml.config import parse_overrides
-    from bioml.inspection import describe, inspect
+    from bioml.api.inspection import describe, inspect
+    from bioml.runtime.config import parse_overrides
 
     keys = parse_overrides(args.overrides)
-    if keys.keys() - {"data_root"}:
-        raise InputError("the only key that inspect takes is data_root")
-    facts = inspect(args.source, keys.get("data_root") and str(keys["data_root"]), args.out)
+    if keys.keys() - {"data_root", "view"}:
+        raise InputError("the only keys that inspect takes are data_root and view")
+    texts = {key: str(value) for key, value in keys.items() if value is not None}
+    facts = inspect(args.source, texts.get("data_root"), args.out, texts.get("view"))
     print(json.dumps(facts) if args.json else describe(facts))
 
 
 def sweep(args: Namespace) -> None:
-    from bioml.sweep import sweep
+    from bioml.api.sweep import sweep
 
     _start_jax()
     sweep(args.config, args.workdir, _overrides(args))
@@ -146,15 +147,15 @@ def tfds(args: Namespace) -> None:
 
 
 def demo(args: Namespace) -> None:
-    from bioml.demo import demo
+    from bioml.api.demo import demo
 
     _start_jax()
     demo(Path(args.workdir))
 
 
 def phantom(args: Namespace) -> None:
-    from bioml.config import parse_overrides, validate
-    from bioml.oct.phantom import Phantom, write_phantom
+    from bioml.modalities.oct.phantom import Phantom, write_phantom
+    from bioml.runtime.config import parse_overrides, validate
 
     write_phantom(validate(Phantom, parse_overrides(args.overrides), "phantom"), Path(args.out))
 
@@ -163,7 +164,7 @@ def _start_jax(*, hosts: bool = False) -> None:
     import jax
     from platformdirs import user_cache_path
 
-    from bioml.parallel import join_hosts
+    from bioml.runtime.cluster import join_hosts
 
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("bioml") / "jax"))
@@ -173,13 +174,13 @@ def _start_jax(*, hosts: bool = False) -> None:
 
 
 def _overrides(args: Namespace) -> dict[str, Any]:
-    from bioml.config import parse_overrides
+    from bioml.runtime.config import parse_overrides
 
     return parse_overrides(args.overrides) | ({} if args.data is None else {"data": args.data})
 
 
 def _inputs(args: Namespace, *, needed: bool = True) -> tuple[list[str], dict[str, Any]]:
-    from bioml.config import parse_overrides
+    from bioml.runtime.config import parse_overrides
 
     keys = [word for word in args.inputs if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     if not (inputs := [word for word in args.inputs if word not in keys]) and needed:
@@ -189,7 +190,7 @@ def _inputs(args: Namespace, *, needed: bool = True) -> tuple[list[str], dict[st
 
 def _image_files(inputs: Sequence[str]) -> list[str]:
     """A file keeps its name as it was typed."""
-    from bioml.data.samples import find_images
+    from bioml.data.folders import find_images
 
     files: list[str] = []
     for name in inputs:
@@ -200,8 +201,8 @@ def _image_files(inputs: Sequence[str]) -> list[str]:
 
 
 def _gallery(args: Namespace, overrides: dict[str, Any]) -> tuple[Any, Any]:
-    from bioml.gallery.search import Gallery
-    from bioml.model import load
+    from bioml.api.gallery import Gallery
+    from bioml.api.model import load
 
     _start_jax()
     model = load(args.workdir).adjusted(overrides)
@@ -222,13 +223,15 @@ def _without_failure(found: Any) -> dict[str, Any]:
 def _compare_scores(args: Namespace) -> None:
     from bioml.evaluation.comparing import ScoreComparison
     from bioml.evaluation.labels import LABELS, points
-    from bioml.progress import say, say_some
+    from bioml.runtime.files import locked, staged
+    from bioml.runtime.progress import log, log_some
 
     if args.workdir or args.data or args.overrides:
         raise InputError("--scores needs no run and no data: give only the files, and --out")
     comparison = ScoreComparison.of([Path(name) for name in args.scores])
     if args.out:
-        comparison.write(Path(args.out))
+        with locked(Path(args.out)), staged(Path(args.out)) as scratch:
+            comparison.write(scratch)
     for name, figures in comparison.metrics["systems"].items():
         print(name)
         _print_figures(figures)
@@ -236,8 +239,8 @@ def _compare_scores(args: Namespace) -> None:
             ends = " to ".join(map(points, paired["interval"]))
             title = f"{LABELS[key]} less the first's"
             print(f"{title:38}{points(paired['difference'])} points; paired 95% interval {ends}")
-    say_some(comparison.metrics["remarks"])
-    say(f"Wrote {Path(args.out, 'report.html')}" if args.out else "For the plots, give --out.")
+    log_some(comparison.metrics["remarks"])
+    log.info(f"Wrote {Path(args.out, 'report.html')}" if args.out else "For the plots, give --out.")
 
 
 def _print_figures(metrics: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from bioml import __version__
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 
 def number(text: str) -> float:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bioml.config import Settings
 from bioml.data.images import to_picture
 from bioml.data.looks import Look
 from bioml.data.samples import Sample
-from bioml.errors import AcquisitionError
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import AcquisitionError
 
 Pictures = dict[str, np.ndarray]  # eight-bit grey or RGB, by name
 

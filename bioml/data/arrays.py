@@ -12,7 +12,7 @@ from PIL import Image
 from bioml.data.images import upright_pixels
 from bioml.data.manifests import LABELS, check_groups, clean_labels
 from bioml.data.samples import Sample
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 _COLUMNS = ("name", *LABELS, "mask", "points")
 

@@ -9,7 +9,7 @@ from bioml.data.images import SUFFIXES
 from bioml.data.manifests import check_groups
 from bioml.data.samples import Sample
 from bioml.data.tables import read_rows
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 _ENROLLING = "for_enrolling.csv"
 

@@ -10,8 +10,8 @@ import numpy as np
 from bioml.data.images import as_grey, to_picture
 from bioml.data.protocols import Split
 from bioml.data.samples import Sample
-from bioml.errors import AcquisitionError, InputError
-from bioml.parallel import spread
+from bioml.runtime.devices import spread
+from bioml.runtime.errors import AcquisitionError, InputError
 
 Pictured = dict[Sample, str]  # a hash of what each sample shows
 

@@ -9,7 +9,7 @@ import wsq  # noqa: F401  It teaches Pillow the format.
 from jaxtyping import Float, Shaped, UInt8
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from bioml.errors import AcquisitionError, UnreadableError
+from bioml.runtime.errors import AcquisitionError, UnreadableError
 
 SUFFIXES = frozenset(
     {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".wsq"}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bioml.data.samples import SPLITS, Sample
-from bioml.errors import InputError, UnlabelledError
-from bioml.progress import say
+from bioml.runtime.errors import InputError, UnlabelledError
+from bioml.runtime.progress import log
 
 _RECOGNISED = 0.9  # the share of a folder's images that must have a database's names
 
@@ -31,7 +31,7 @@ def by_names(
         if len(strays) > (1 - _RECOGNISED) * len(names):
             return []
         if strays:
-            say(f"Skipping {len(strays)} images that are not {title}'s, such as {strays[0]}")
+            log.info(f"Skipping {len(strays)} images that are not {title}'s, such as {strays[0]}")
         rows = {name: row(match) for name, match in matches.items() if match}
         return [Sample(name, folder / name, **labels) for name, labels in rows.items() if labels]
 

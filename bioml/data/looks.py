@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from bioml.config import Settings
 from bioml.data.images import resize
-from bioml.errors import AcquisitionError
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import AcquisitionError
 
 _SIDE, _CELLS = 64, 4
 # How far each measure moves between sensors of one modality. No spread is taken to be smaller.

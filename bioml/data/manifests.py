@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bioml.data.samples import SPLITS, Sample
 from bioml.data.tables import read_rows
-from bioml.errors import InputError
-from bioml.files import write_csv
+from bioml.runtime.errors import InputError
+from bioml.runtime.files import write_csv
 
 _FILES = ("path", "mask", "points")
 LABELS = ("subject", "person", "session", "split", "template", "label", "second_label")

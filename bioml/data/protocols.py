@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from bioml.config import Settings
 from bioml.data.samples import Sample
-from bioml.errors import InputError
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import InputError
 
 
 class Protocol(Settings):

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,9 +12,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from bioml.config import Settings
-from bioml.data.images import SUFFIXES, as_colour, as_grey, read_pixels
-from bioml.errors import AcquisitionError, InputError
+from bioml.data.folders import list_folder
+from bioml.data.images import as_colour, as_grey, read_pixels
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import AcquisitionError, InputError
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
 _MASK_SLACK = 1  # Tools that draw a box past the image's edge leave its mask a pixel larger.
@@ -146,21 +146,8 @@ def _digest(source: Path | np.ndarray | Settings) -> str:
     elif isinstance(source, Settings):
         content = repr(source).encode()
     elif source.is_dir():
-        content = "".join(map(_digest, find_images(source))).encode()
+        content = "".join(map(_digest, list_folder(source).images)).encode()
     else:
         with source.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     return hashlib.sha256(content).hexdigest()
-
-
-def find_images(folder: Path) -> list[Path]:
-    """The images in and under a folder, without hidden files and what archivers leave."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in SUFFIXES)
-
-
-def image_files(path: Path) -> list[Path]:
-    return find_images(path) if path.is_dir() else [path]

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bioml.data import bob, tfds
+from bioml.data.folders import find_images
 from bioml.data.layouts import Layout, read_subfolders
 from bioml.data.manifests import read_manifest
-from bioml.data.samples import Sample, find_images
-from bioml.errors import InputError
-from bioml.progress import say
+from bioml.data.samples import Sample
+from bioml.runtime.errors import InputError
+from bioml.runtime.progress import log
 
 
 class Source(NamedTuple):
@@ -19,7 +20,9 @@ class Source(NamedTuple):
     needs: str = "subject"
     volumes: bool = False
 
-    def read(self, data: str | Path, root: str | None = None) -> tuple[str, list[Sample]]:
+    def read(
+        self, data: str | Path, root: str | None = None, view: str | None = None
+    ) -> tuple[str, list[Sample]]:
         """What the data was taken for, and its samples. `root` holds a Bob protocol's images."""
         if str(data).startswith(tfds.PREFIX):
             return "a TFDS set", tfds.read_tfds(str(data), self.needs)
@@ -33,7 +36,7 @@ class Source(NamedTuple):
         names = [image.relative_to(path).as_posix() for image in find_images(path)]
         for layout in self.layouts:
             if names and (samples := layout.read(path, names)):
-                say(f"Reading {data} as {layout.name}")
+                log.info(f"Reading {data} as {layout.name}")
                 return layout.name, samples
         if self.volumes:
             raise InputError(f"{data} is a folder: give a manifest with path and mask columns")

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from bioml.data.samples import Encoded, as_array
-from bioml.errors import InputError
-from bioml.files import read_text
+from bioml.runtime.errors import InputError
+from bioml.runtime.text import read_text
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bioml.data.manifests import LABELS, check_groups, clean_labels
 from bioml.data.samples import Encoded, Sample
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 PREFIX = "tfds:"
 _SPLITS = {"validation": "val", "valid": "val", "all": ""}

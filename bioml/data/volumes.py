@@ -20,7 +20,7 @@ from natsort import natsorted, ns
 
 from bioml.data.images import SUFFIXES, read_pixels
 from bioml.data.samples import Encoded, as_array
-from bioml.errors import AcquisitionError
+from bioml.runtime.errors import AcquisitionError
 
 Axes = Literal["yzx", "yxz", "zyx", "zxy", "xyz", "xzy"]
 VOLUME_SUFFIXES = (".tif", ".tiff", ".nii", ".nii.gz", ".npy")

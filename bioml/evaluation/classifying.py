@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bioml.config import RunConfig
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import Resamples, interval
 from bioml.evaluation.trained import TrainedResults
-from bioml.files import write_csv
+from bioml.runtime.config import RunConfig
+from bioml.runtime.files import write_csv
 
 _MISTAKES_SHOWN = 12
 _SURE = 0.9
@@ -113,7 +113,7 @@ class ClassResults(TrainedResults):
         }
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
         rows = (
             (
@@ -129,7 +129,7 @@ class ClassResults(TrainedResults):
         write_csv(
             folder / "predictions.csv", [("path", "label", "predicted", *self.classes), *rows]
         )
-        report.render(
+        pages.render(
             "classifying.html",
             folder / "report.html",
             config=config,

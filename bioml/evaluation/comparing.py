@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from bioml.errors import InputError
 from bioml.evaluation.intervals import Resamples, interval
 from bioml.evaluation.metrics import verification_figures
 from bioml.evaluation.scores import ScoreList, read_scores
-from bioml.files import locked, staged, write_json
+from bioml.runtime.errors import InputError
+from bioml.runtime.files import write_json
 
 _BACKWARDS = 0.6  # An EER above this is far worse than chance.
 
@@ -79,20 +79,19 @@ class ScoreComparison:
         }
 
     def write(self, folder: Path) -> None:
-        from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
-        earlier = folder / "metrics.json"
-        if earlier.exists() and b'"systems"' not in earlier.read_bytes():
-            raise InputError(f"{folder} holds another evaluation: give another --out")
         curves = [(name, scores.rates) for name, scores in self.systems.items()]
         histograms = [plots.histograms(rates, name[-40:]) for name, rates in curves]
         drawn = [plots.det(curves), plots.roc(curves), *histograms]
-        with locked(folder), staged(folder) as scratch:
-            page = scratch / "report.html"
-            report.render(
-                "comparing.html", page, synthetic=False, metrics=self.metrics, plots=drawn
-            )
-            write_json(scratch / "metrics.json", self.metrics)
+        pages.render(
+            "comparing.html",
+            folder / "report.html",
+            synthetic=False,
+            metrics=self.metrics,
+            plots=drawn,
+        )
+        write_json(folder / "metrics.json", self.metrics)
 
     def _remarks(self) -> list[str]:
         (first, reference), *_ = self.systems.items()

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bioml.config import RunConfig
 from bioml.data.boxes import draw_boxes, overlaps
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import resampled_counts
 from bioml.evaluation.trained import TrainedResults
-from bioml.files import write_csv
+from bioml.runtime.config import RunConfig
+from bioml.runtime.files import write_csv
 
 IOU = 0.5
 _WORST_SHOWN = 12
@@ -101,7 +101,7 @@ class DetectionResults(TrainedResults):
         }
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
         rows = [
             (photo.sample.name, *np.round(box, 4).tolist(), int(hit))
@@ -120,7 +120,7 @@ class DetectionResults(TrainedResults):
         worst = sorted(zip(errors, kept, strict=True), key=lambda pair: pair[0], reverse=True)
         right = np.cumsum(self._ranked[1])
         recall = right / max(metrics["counts"]["true_boxes"], 1)
-        report.render(
+        pages.render(
             "detecting.html",
             folder / "report.html",
             config=config,

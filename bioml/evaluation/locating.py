@@ -11,15 +11,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
-from bioml.config import RunConfig
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.errors import AcquisitionError, InputError
 from bioml.evaluation.intervals import resampled_counts
 from bioml.evaluation.trained import TrainedResults
-from bioml.files import write_csv
-from bioml.parallel import spread
+from bioml.runtime.config import RunConfig
+from bioml.runtime.devices import spread
+from bioml.runtime.errors import AcquisitionError, InputError
+from bioml.runtime.files import write_csv
 
 MASK_FIGURES = ("dice", "iou", "tp", "fp")
 PORE_FIGURES = ("dice", "iou", "rt", "rf")
@@ -117,10 +117,10 @@ class LocatingResults(TrainedResults):
         }
 
     def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
         self.write_samples(folder)
-        report.render(
+        pages.render(
             "locating.html",
             folder / "report.html",
             config=config,

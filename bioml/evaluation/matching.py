@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bioml.config import RunConfig
 from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.evaluation.locating import LocatingResults
 from bioml.evaluation.metrics import Chosen, Defaults, summarize, verification_figures
 from bioml.evaluation.scores import write_scores
 from bioml.evaluation.trials import Template, Trials
+from bioml.runtime.config import RunConfig
 
 _WORST_PAIRS = 6
 
@@ -84,13 +84,13 @@ class MatchResults:
 def _write_report(
     path: Path, results: MatchResults, metrics: dict[str, Any], config: RunConfig
 ) -> None:
-    from bioml.evaluation import plots, report  # Matplotlib is slow to import.
+    from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
     first = results.trials[0]
     usable = [s for t in first.probes for s in t.samples if s not in results.failures]
     shown = dict.fromkeys([usable[0], usable[-1]])
     curves = [("", trials.rates) for trials in results.trials]
-    report.render(
+    pages.render(
         "matching.html",
         path,
         config=config,

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioml.errors import InputError
 from bioml.evaluation.intervals import Resamples, interval
 from bioml.evaluation.rates import FMR_TARGETS, ErrorRates
 from bioml.evaluation.trials import Trials
+from bioml.runtime.errors import InputError
 
 LONGEST_CMC = 20
 

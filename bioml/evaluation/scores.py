@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bioml.errors import InputError
 from bioml.evaluation.intervals import PAIRS_AT_ONCE, Comparisons
 from bioml.evaluation.rates import ErrorRates
 from bioml.evaluation.trials import Trials
-from bioml.files import read_text, spreadsheet_safe
+from bioml.runtime.errors import InputError
+from bioml.runtime.files import spreadsheet_safe
+from bioml.runtime.text import read_text
 
 _ROWS_AT_ONCE = 500_000
 _HEAD_BYTES, _MOST_SAVED_BYTES = 2**14, 100 * 2**20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bioml.config import RunConfig
+from bioml.runtime.config import RunConfig
 
 
 @dataclass(frozen=True)

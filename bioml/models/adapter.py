@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from flax.traverse_util import unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 Weights = dict[str, np.ndarray]
 _FILE = "model.safetensors"

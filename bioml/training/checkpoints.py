@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from bioml.errors import InputError
-from bioml.parallel import is_first_host
-from bioml.progress import say
+from bioml.runtime.devices import is_first_host
+from bioml.runtime.errors import InputError
+from bioml.runtime.progress import log
 from bioml.training.log import Log, read_log, write_log
 
 
@@ -31,7 +31,7 @@ class Checkpoints(ExitStack):
         """The newest step and its state, on the devices of `fresh`; or 0 and that."""
         if not (self._workdir and (step := self._manager.latest_step())):
             return 0, fresh
-        say(f"resuming from step {step}")
+        log.info(f"resuming from step {step}")
         self._log = [record for record in read_log(self._workdir) if record["step"] <= step]
         try:
             return step, self._manager.restore(step, args=self._args.StandardRestore(fresh))

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bioml.errors import InputError
-from bioml.progress import say
+from bioml.runtime.errors import InputError
+from bioml.runtime.progress import log
 
 
 def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:
@@ -19,7 +19,7 @@ def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:
         cure = f"make training.batch a multiple of {len(devices)}"
         if jax.process_count() > 1:
             raise InputError(f"a batch of {batch} does not divide among the hosts' devices: {cure}")
-        say(f"Training on {used} of {len(devices)} devices. To use all, {cure}.")
+        log.info(f"Training on {used} of {len(devices)} devices. To use all, {cure}.")
     mesh = Mesh(np.array(devices[:used]), ("batch",))
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from bioml.files import staged
+from bioml.runtime.files import staged
 
 Log = list[dict[str, float]]
 _NAME = "metrics.jsonl"

@@ -13,9 +13,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from bioml.cpu import tuned_jit
-from bioml.errors import InputError
-from bioml.progress import progress, say
+from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.errors import InputError
+from bioml.runtime.progress import log, progress
 from bioml.training.checkpoints import Checkpoints
 from bioml.training.devices import place, shardings
 from bioml.training.settings import Training
@@ -65,7 +65,7 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path | None) -> Vari
         batch = batch_for(saved + 1)
         for number in progress(range(saved + 1, settings.steps + 1), "Training"):
             if settings.patience and not recent and int(state["stale"]) >= settings.patience:
-                say(f"Stopped early at step {saved}: validation has ceased to improve.")
+                log.info(f"Stopped early at step {saved}: validation has ceased to improve.")
                 break
             state, figures = step(state, batch, number)
             batch = batch_for(number + 1)  # while the devices work
@@ -82,7 +82,7 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path | None) -> Vari
                 record |= {f"val_{name}": value for name, value in unseen.items()}
             state |= _best_so_far(state, record.get("val_loss"), everywhere)
             checkpoints.save(number, state, record)
-            say("  ".join(f"{name} {round(value, 4)}" for name, value in record.items()))
+            log.info("  ".join(f"{name} {round(value, 4)}" for name, value in record.items()))
             saved, recent = number, []
     return jax.device_get(state["best"])
 

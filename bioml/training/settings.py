@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bioml.config import Settings
+from bioml.runtime.config import Settings
 
 
 class Training(Settings):

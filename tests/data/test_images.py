@@ -5,7 +5,7 @@ import tifffile
 from PIL import Image
 
 from bioml.data.images import as_grey, read_pixels
-from bioml.errors import AcquisitionError
+from bioml.runtime.errors import AcquisitionError
 
 
 def turned_by_exif(grey, path):

@@ -6,7 +6,7 @@ import pytest
 
 from bioml.data.protocols import Protocol, holdout_splits, make_splits
 from bioml.data.samples import Sample
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 SAMPLES = [
     Sample(f"{person}{hand}{n}", Path(), f"{person}{hand}", person=person)

@@ -1,7 +1,7 @@
 import pytest
 
 from bioml.data.sources import Source
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 
 CLEAN = "path,subject,split\nleft/a 1.png,007,enroll\nleft/掌.png,7,probe\n"
 

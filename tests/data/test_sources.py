@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import bioml
-from bioml import commands
+from bioml.api import commands
+from bioml.api.inspection import inspect
 from bioml.cli import main
 from bioml.data.sources import Source
-from bioml.inspection import inspect
 from bioml.modalities import layouts_of
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from bioml.data import volumes
 from bioml.data.tables import read_points
 from bioml.data.volumes import find_volumes, open_volume
-from bioml.errors import AcquisitionError
+from bioml.runtime.errors import AcquisitionError
 
 
 def folder_of_images(path, array):

@@ -8,8 +8,8 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import bioml
+from bioml.api.inspection import inspect
 from bioml.builders import prepare
-from bioml.inspection import inspect
 
 
 class Theirs(tfds.core.GeneratorBasedBuilder):

@@ -5,17 +5,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml import commands, pipeline, runs
+from bioml.api import commands, runs
+from bioml.api.predict import predict
 from bioml.data.boxes import mask_boxes, overlaps
 from bioml.data.samples import Sample
-from bioml.ear.pyramid import pack
-from bioml.ear.recipes import make_recipe
-from bioml.ear.synthetic import synthesize
-from bioml.ear.views import cut_out
-from bioml.errors import InputError
-from bioml.matching.config import Synthetic
+from bioml.jobs import pipeline
+from bioml.jobs.match.config import Synthetic
 from bioml.modalities import load_config
-from bioml.predict import predict
+from bioml.modalities.ear.pyramid import pack
+from bioml.modalities.ear.recipes import make_recipe
+from bioml.modalities.ear.synthetic import synthesize
+from bioml.modalities.ear.views import cut_out
+from bioml.runtime.errors import InputError
 
 FEW = {"synthetic": {"subjects": 10, "images": 4}}
 

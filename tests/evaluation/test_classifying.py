@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from bioml.config import RunConfig
 from bioml.data.samples import Sample
 from bioml.evaluation.classifying import ClassResults
+from bioml.runtime.config import RunConfig
 
 CLASSES, CONFIG = ("a", "b", "c"), RunConfig(modality="test")
 

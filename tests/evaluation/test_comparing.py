@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bioml.cli import main
-from bioml.errors import InputError
 from bioml.evaluation.comparing import ScoreComparison
 from bioml.evaluation.scores import read_scores
+from bioml.runtime.errors import InputError
 
 HEADER = "probe_template_id,probe_subject_id,bio_ref_template_id,bio_ref_subject_id,score"
 CLEAN = f"{HEADER}\np1,007,r1,007,0.9\np1,007,r2,7,0.25\np2,7,r1,007,0.5\np2,7,r2,7,nan\n"

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from bioml.config import RunConfig
 from bioml.data.boxes import mask_boxes, overlaps, suppress
 from bioml.data.samples import Sample
 from bioml.evaluation.detecting import DetectionResults, Photo
+from bioml.runtime.config import RunConfig
 
 
 def test_overlaps_count_pixels(rng):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml import commands, runs
-from bioml.errors import InputError
-from bioml.fingerprint.synthetic import Print
+from bioml.api import commands, runs
+from bioml.api.predict import predict
 from bioml.modalities import load_config
-from bioml.predict import predict
+from bioml.modalities.fingerprint.synthetic import Print
+from bioml.runtime.errors import InputError
 
 BUILTIN = "builtin:fingerprint"
 SMALL = {

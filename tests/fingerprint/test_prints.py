@@ -4,15 +4,15 @@ import pytest
 from PIL import Image
 
 from bioml import ops
+from bioml.api.model import experiment_on
 from bioml.data.images import as_grey, read_pixels
-from bioml.errors import AcquisitionError, InputError
-from bioml.fingerprint.classifier import fit_temperature
-from bioml.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
-from bioml.fingerprint.inputs import mirror, prepare, warp_field
-from bioml.fingerprint.patterns import draw_pattern
-from bioml.fingerprint.sources import make_splits
-from bioml.fingerprint.synthetic import Print, grow_ridges
-from bioml.model import experiment_on
+from bioml.modalities.fingerprint.classifier import fit_temperature
+from bioml.modalities.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
+from bioml.modalities.fingerprint.inputs import mirror, prepare, warp_field
+from bioml.modalities.fingerprint.patterns import draw_pattern
+from bioml.modalities.fingerprint.sources import make_splits
+from bioml.modalities.fingerprint.synthetic import Print, grow_ridges
+from bioml.runtime.errors import AcquisitionError, InputError
 
 FIELD = FingerprintConfig(network=Network(kind="field"))
 Y, X = np.indices((140, 140)) - 69.5

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 import bioml
+from bioml.api.gallery_file import Entry, Store
 from bioml.cli import main
-from bioml.gallery.store import Entry, Store
 
 STORED = Path(__file__).parents[1] / "stored"
 NAME = "Zoë '); DROP TABLE templates;--"
@@ -151,7 +151,7 @@ def test_a_killed_enrolment_adds_nothing(tmp_path):
     store.add([Entry("a", False, b"1")])
     script = f"""
 import os
-from bioml.gallery.store import Store
+from bioml.api.gallery_file import Store
 def entries():
     yield from ((str(n), False, os.urandom(20_000)) for n in range(1000))
     os.kill(os.getpid(), 9)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
-from bioml.cpu import tuned_jit
-from bioml.errors import InputError
 from bioml.models.backbones import backbone_for
 from bioml.models.ear_cnn import KERNELS, WindowClassifier, front_end, scan_windows
 from bioml.models.margin import cosine_margin_loss
 from bioml.models.pretrained import load_backbone
+from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.errors import InputError
 
 
 def test_the_window_classifier_is_as_published(rng):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import dice
 
+from bioml.modalities.oct import segment
 from bioml.models.unet3d import BatchNorm, UNet3D, convolution_cost, dice_loss
 from bioml.models.unet3d_stream import fold_batch_norm, unet_logits
-from bioml.oct import segment
 
 
 def shapes(model):

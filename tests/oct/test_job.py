@@ -11,10 +11,10 @@ import tifffile
 from PIL import Image
 from safetensors.numpy import load_file
 
+from bioml.api.runs import load_model
 from bioml.cli import main
 from bioml.evaluation.locating import count_matches
-from bioml.oct.components import components
-from bioml.runs import load_model
+from bioml.modalities.oct.components import components
 from bioml.training.log import read_log
 
 SMALL = ["synthetic={train: 2, val: 1, test: 1, shape: [24, 96, 96]}"]

@@ -8,13 +8,13 @@ from skimage.measure import label, regionprops
 
 import bioml
 from bioml.evaluation.locating import count_matches
-from bioml.oct import components
-from bioml.oct.anatomy import make_anatomy
-from bioml.oct.config import Blocks
-from bioml.oct.learning import augment
-from bioml.oct.phantom import Phantom
-from bioml.oct.segment import binarize
-from bioml.oct.surface import ABOVE, flatten
+from bioml.modalities.oct import components
+from bioml.modalities.oct.anatomy import make_anatomy
+from bioml.modalities.oct.config import Blocks
+from bioml.modalities.oct.learning import augment
+from bioml.modalities.oct.phantom import Phantom
+from bioml.modalities.oct.segment import binarize
+from bioml.modalities.oct.surface import ABOVE, flatten
 
 flat = jax.jit(partial(flatten, depth=64))
 

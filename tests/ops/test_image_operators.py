@@ -12,7 +12,7 @@ from skimage.filters import gabor_kernel
 from skimage.restoration import denoise_nl_means
 
 from bioml import ops
-from bioml.cpu import tuned_jit
+from bioml.runtime.compiling import tuned_jit
 
 
 def band(image, inner=1.0, outer=2.0):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LassoLars
 from sklearn.svm import LinearSVC
 
 from bioml import ops
-from bioml.cpu import tuned_jit
+from bioml.runtime.compiling import tuned_jit
 
 
 def test_kmeans_ends_where_lloyds_algorithm_stands_still(rng):

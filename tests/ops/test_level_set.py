@@ -7,7 +7,7 @@ from scipy import ndimage
 from skimage import segmentation
 
 from bioml import ops
-from bioml.cpu import tuned_jit
+from bioml.runtime.compiling import tuned_jit
 
 Y, X = np.mgrid[:70, :96]
 SHAPE = (np.abs(Y - 35 - 6 * np.sin(X / 12)) < 9) & (X > 5)

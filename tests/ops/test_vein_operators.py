@@ -10,7 +10,7 @@ from scipy import ndimage, signal
 from skimage.feature import local_binary_pattern
 
 from bioml import ops
-from bioml.cpu import tuned_jit
+from bioml.runtime.compiling import tuned_jit
 
 
 def batched(operator, *arrays, **options):

@@ -3,10 +3,10 @@ import pytest
 from scipy import ndimage
 
 from bioml.data.images import as_grey, resize
-from bioml.errors import AcquisitionError
-from bioml.palm.outline import find_hand
-from bioml.palm.roi import Roi, extract_roi
-from bioml.palm.synthetic import make_identity, render_hand
+from bioml.modalities.palm.outline import find_hand
+from bioml.modalities.palm.roi import Roi, extract_roi
+from bioml.modalities.palm.synthetic import make_identity, render_hand
+from bioml.runtime.errors import AcquisitionError
 
 VIEWS = {
     "whole": {},

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from bioml.errors import InputError
+from bioml.runtime.errors import InputError
 from bioml.training.log import read_log
 from bioml.training.loop import fit
 from tests.training import toy

@@ -6,18 +6,19 @@ import pytest
 from PIL import Image
 
 import bioml
-from bioml import commands, pipeline
+from bioml.api import commands
 from bioml.cli import main
 from bioml.data.images import as_grey, resize
 from bioml.data.samples import Sample
-from bioml.errors import AcquisitionError, InputError
-from bioml.job import Fitted
-from bioml.matching.config import Synthetic
+from bioml.jobs import pipeline
+from bioml.jobs.job import Fitted
+from bioml.jobs.match.config import Synthetic
 from bioml.modalities import load_config
-from bioml.vein.config import Finger
-from bioml.vein.recipes import make_recipe
-from bioml.vein.roi import extract_roi, finger_mask
-from bioml.vein.synthetic import Sensor, make_identity, render_finger, synthesize
+from bioml.modalities.vein.config import Finger
+from bioml.modalities.vein.recipes import make_recipe
+from bioml.modalities.vein.roi import extract_roi, finger_mask
+from bioml.modalities.vein.synthetic import Sensor, make_identity, render_finger, synthesize
+from bioml.runtime.errors import AcquisitionError, InputError
 
 EDGES = Finger(method="edges")
 

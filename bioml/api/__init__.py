@@ -1,0 +1,1 @@
+"""What users call: models, runs, galleries and sweeps. Each command is one call into it."""

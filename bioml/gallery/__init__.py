@@ -1,1 +1,0 @@
-"""Galleries: enrolled templates, and searches among them."""

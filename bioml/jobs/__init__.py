@@ -1,0 +1,1 @@
+"""Recipes, and how they are fitted and tested."""

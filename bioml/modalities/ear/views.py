@@ -1,0 +1,76 @@
+"""Cut-outs of a photo: as they are, or varied for training."""
+
+import numpy as np
+from PIL import Image
+
+from bioml.data.images import to_picture
+from bioml.modalities.ear.config import Augment
+
+
+def cut_out(
+    photo: Image.Image, box: np.ndarray, size: tuple[int, int], degrees: float = 0.0
+) -> np.ndarray:
+    """The box, turned about its centre and resized to rows by columns. Edges are repeated."""
+    x, y, width, height = box[:4]
+    # Resampling at about the photo's own scale, and only then shrinking, avoids aliasing.
+    shrink = max(1, int(min(width / size[1], height / size[0]) / 2))
+    columns, rows = (
+        max(n, round(side / shrink)) for n, side in zip(size[::-1], (width, height), strict=True)
+    )
+    source = np.asarray(photo.reduce(shrink) if shrink > 1 else photo)
+    margin = int(np.hypot(width, height) / shrink / 2) + 2
+    middle = np.array([x + width / 2, y + height / 2]) / shrink
+    left, top = np.floor(middle).astype(int) - margin
+    around = source.take(np.arange(top, top + 2 * margin), 0, mode="clip").take(
+        np.arange(left, left + 2 * margin), 1, mode="clip"
+    )
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = np.array([[cos, -sin], [sin, cos]]) * [width / columns, height / rows] / shrink
+    matrix = np.c_[linear, middle - [left, top] - linear @ [columns / 2, rows / 2]]
+    turned = Image.fromarray(around).transform(
+        (columns, rows), Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BILINEAR
+    )
+    return np.asarray(turned.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def whole(photo: Image.Image) -> np.ndarray:
+    return np.array([0.0, 0.0, *photo.size])
+
+
+def shrunk(pixels: np.ndarray, side: int) -> Image.Image:
+    """At most `side` pixels a side."""
+    photo = Image.fromarray(pixels)
+    photo.thumbnail((side, side))
+    return photo
+
+
+def varied(
+    settings: Augment,
+    photo: Image.Image,
+    box: np.ndarray,
+    size: tuple[int, int],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The box in another framing and light."""
+    sides = box[2:4] * np.exp(settings.zoom * (rng.uniform(-1, 0.6) + rng.uniform(-0.4, 0.4, 2)))
+    middle = box[:2] + box[2:4] * (0.5 + 0.25 * settings.zoom * rng.uniform(-1, 1, 2))
+    view = cut_out(
+        photo, np.r_[middle - sides / 2, sides], size, settings.rotation * rng.uniform(-1, 1)
+    )
+    return relit(settings, view[:, ::-1] if settings.mirror and rng.random() < 0.5 else view, rng)
+
+
+def relit(settings: Augment, view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Another gain and gamma; in colour also another cast, and at times grey or coarse."""
+    gain, gamma, *cast = np.exp(settings.colour * rng.uniform(-1, 1, 5) * [1, 1, 0.3, 0.3, 0.3])
+    curve = gain * np.linspace(0, 1, 256) ** gamma
+    if view.ndim == 2:
+        return to_picture(curve)[view]
+    picture = Image.fromarray(view).point(to_picture(np.outer(cast, curve)).ravel().tolist())
+    if rng.random() < settings.colour / 2:
+        picture = picture.convert("L").convert("RGB")
+    if rng.random() < settings.colour:
+        picture = picture.reduce(int(rng.integers(2, 5))).resize(
+            picture.size, Image.Resampling.BICUBIC
+        )
+    return np.asarray(picture)

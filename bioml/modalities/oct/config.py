@@ -1,0 +1,71 @@
+"""The keys of an OCT config. The defaults are the paper's."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from bioml.data.volumes import Axes
+from bioml.modalities.oct.phantom import Shape
+from bioml.runtime.config import RunConfig, Settings
+from bioml.training.settings import Training
+
+Side = Annotated[int, Field(ge=16, le=256, multiple_of=4)]
+
+
+class Network(Settings):
+    kind: Literal["light", "dense", "frangi"] = "light"
+    width: int = Field(default=32, ge=1, le=128)
+
+
+class Band(Settings):
+    """The rows below the surface that are searched, and whether BM3D cleans them."""
+
+    depth: Side = 80
+    bm3d: bool = True
+
+
+class Blocks(Settings):
+    """Training blocks are `side` x depth x `side`. A share, `thin`, is blanked but for a slab."""
+
+    side: Side = 80
+    thin: float = Field(default=0.0, ge=0, le=1)
+    cross_entropy: float = Field(default=0.0, ge=0)
+
+
+class Glands(Settings):
+    """`smallest` is in voxels; `auto` sets it from the size of the glands in the training masks."""
+
+    threshold: Literal["otsu"] | Annotated[float, Field(gt=0, lt=1)] = "otsu"
+    smallest: Literal["auto"] | Annotated[int, Field(ge=1)] = 120
+
+
+class Phantoms(Settings):
+    """How many of each split, and their shape. Test phantoms are all faint."""
+
+    train: int = Field(default=24, ge=1, le=5000)
+    val: int = Field(default=3, ge=0, le=5000)
+    test: int = Field(default=8, ge=1, le=5000)
+    shape: Shape = (96, 160, 256)
+
+
+class Folds(Settings):
+    folds: int | None = Field(default=None, ge=2)
+
+
+class OctConfig(RunConfig):
+    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"axes", "synthetic", "protocol"}
+    TRAINING_KEYS: ClassVar = frozenset({"training", "blocks", "init_from"})
+    ADJUSTABLE_KEYS: ClassVar = frozenset({"glands"})
+    PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
+    PLUGIN_KEYS: ClassVar = {"init_from": None, "network.kind": "light"}
+
+    modality: Literal["oct"] = "oct"
+    axes: Axes = "yzx"
+    synthetic: Phantoms = Phantoms()
+    protocol: Folds = Folds()
+    band: Band = Band()
+    network: Network = Network()
+    glands: Glands = Glands()
+    blocks: Blocks = Blocks()
+    training: Training = Training()
+    init_from: str | None = None

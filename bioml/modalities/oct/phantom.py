@@ -1,0 +1,157 @@
+"""Synthetic OCT scans of a fingertip, with true gland masks, drawn one B-scan at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import Field, NonNegativeInt
+
+from bioml.modalities.oct.anatomy import make_anatomy
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import InputError
+from bioml.runtime.files import staged
+from bioml.runtime.progress import progress
+
+GLAND_RADIUS = 7.0  # of the true mask, which encloses the coil as a person would outline it
+_SPECKLE_TAPS = 5
+
+
+Shape = tuple[
+    Annotated[int, Field(ge=1, le=4096)],
+    Annotated[int, Field(ge=96, le=2048)],
+    Annotated[int, Field(ge=32, le=4096)],
+]
+
+
+class Phantom(Settings):
+    """`faint` keeps to the levels of the faintest real scans; otherwise they vary widely."""
+
+    seed: NonNegativeInt | tuple[NonNegativeInt, ...] = 0
+    shape: Shape = (1400, 500, 1800)
+    faint: bool = True
+    glands: bool = True
+
+    def bscans(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each eight-bit B-scan, and its mask."""
+        rng = np.random.default_rng(self.seed)
+        anatomy = make_anatomy(rng, self.shape, faint=self.faint, glands=self.glands)
+        scanner = {
+            "gain": rng.uniform(16, 19) if self.faint else rng.uniform(12, 28),
+            "floor": 3.0 if self.faint else rng.uniform(0, 20),
+            "noise": rng.uniform(-3, -2.2) if self.faint else rng.uniform(-3.5, -0.7),
+            "grain_y": rng.uniform(0.6, 1.2),
+            "grain_x": rng.uniform(0.9, 1.8),
+            "grain_z": rng.uniform(0.3, 0.5 if self.faint else 0.9),
+            "line": rng.uniform(1.1, 2.1),
+            "fall": rng.uniform(0.025, 0.05),
+            "mottle": rng.uniform(0.03, 0.16),
+            "tremor": rng.uniform(0, 0.6),
+        }
+        key = jax.random.key(rng.integers(2**31))
+        speckle = _first_speckle(key, self.shape[1:])
+        scanner = jax.device_put(scanner)
+        names, maps = list(anatomy), np.stack([anatomy.pop(name) for name in list(anatomy)], axis=1)
+        for y in range(self.shape[0]):
+            speckle, bscan, mask = _draw(tuple(names), maps[y], scanner, speckle, key, y)
+            yield np.asarray(bscan), np.asarray(mask)
+
+
+def write_phantom(phantom: Phantom, path: Path) -> None:
+    """Write NAME.npy, and NAME-mask.npy beside it."""
+    paths = path, path.with_stem(f"{path.stem}-mask")
+    if path.suffix != ".npy":
+        raise InputError(f"cannot write {path}: give a name that ends in .npy")
+    if taken := [target for target in paths if target.exists()]:
+        raise InputError(f"{taken[0]} exists: delete it, or give another name")
+    header = {"descr": "|u1", "fortran_order": False, "shape": phantom.shape}
+    with staged(path.parent) as scratch, ExitStack() as stack:
+        files = [stack.enter_context((scratch / target.name).open("wb")) for target in paths]
+        for file in files:
+            np.lib.format.write_array_header_1_0(file, header)
+        for _, planes in zip(
+            progress(range(phantom.shape[0]), "Drawing"), phantom.bscans(), strict=True
+        ):
+            for file, plane in zip(files, planes, strict=True):
+                file.write(plane.tobytes())
+
+
+def _first_speckle(key: Array, shape: tuple[int, ...]) -> Array:
+    return jax.random.normal(key, (_SPECKLE_TAPS, 2, *shape))
+
+
+@partial(jax.jit, static_argnums=0)
+def _draw(
+    names: tuple[str, ...],
+    maps: Array,
+    scanner: dict[str, Array],
+    speckle: Array,
+    key: Array,
+    y: Array,
+) -> tuple[Array, Array, Array]:
+    """Speckle is correlated across B-scans, so the last few planes of noise are carried along."""
+    columns = dict(zip(names, maps[:, None], strict=True))
+    fresh, shake, dither = jax.random.split(jax.random.fold_in(key, y), 3)
+    speckle = jnp.concatenate([speckle[1:], jax.random.normal(fresh, speckle[:1].shape)])
+    rows = jnp.arange(speckle.shape[2], dtype=jnp.float32)[:, None]
+    z = rows + scanner["tremor"] * jax.random.normal(shake)
+    intensity, mask = _intensity(columns, scanner, y, z)
+    # The zero-delay line: real scans have a bright first row.
+    intensity += jnp.exp(scanner["noise"]) + 20 * jnp.exp(-3.5 * rows)
+    field = sum(
+        tap * plane for tap, plane in zip(_taps(scanner["grain_y"], 2), speckle, strict=True)
+    )
+    for axis, grain, radius in ((1, "grain_z", 1), (2, "grain_x", 3)):
+        field = jax.lax.optimization_barrier(field)
+        taps = enumerate(_taps(scanner[grain], radius), -radius)
+        field = sum(tap * jnp.roll(field, n, axis) for n, tap in taps)
+    above_floor = jnp.maximum(jnp.log(intensity * jnp.mean(field**2, axis=0)), 0)
+    grey = scanner["floor"] + scanner["gain"] * above_floor + jax.random.uniform(dither, mask.shape)
+    return speckle, jnp.minimum(grey, 255).astype(jnp.uint8), mask
+
+
+def _taps(sigma: Array, radius: int) -> Array:
+    bell = jnp.exp(-0.5 * (jnp.arange(-radius, radius + 1) / sigma) ** 2)
+    return bell / jnp.linalg.norm(bell)
+
+
+def _intensity(
+    at: dict[str, Array], scanner: dict[str, Array], y: Array, z: Array
+) -> tuple[Array, Array]:
+    """The mean backscatter of every voxel in a B-scan, and the glands' mask."""
+    below, into_dermis = z - at["surface"], z - at["junction"]
+    in_skin, in_dermis = jax.nn.sigmoid(1.5 * below), jax.nn.sigmoid(into_dermis / 1.8)
+    half_thickness = (at["junction"] - at["surface"]) / 2
+    from_middle = below - half_thickness
+
+    x = jnp.arange(below.shape[1])[None]
+    off_y = y - at["gland_y"] - at["gland_lean_y"] * from_middle
+    off_x = x - at["gland_x"] - at["gland_lean_x"] * from_middle
+    from_axis = off_y**2 + off_x**2
+    angle = at["gland_twist"] + at["gland_turns"] * below
+    coil_y, coil_x = at["gland_coil"] * jnp.sin(angle), at["gland_coil"] * jnp.cos(angle)
+    duct = jnp.exp(-((off_y - coil_y) ** 2 + (off_x - coil_x) ** 2) / (2 * at["gland_width"] ** 2))
+    along = 1 + at["gland_fade"] * jnp.clip(from_middle / 15, -1, 1) + 0.25 * jnp.sin(0.4 * angle)
+    halo = jnp.exp(-from_axis / 60)
+
+    mottle = sum(at[f"mottle{n}"] * jnp.sin(z / (2.2 + 1.7 * n) + 2 * n) for n in range(4))
+    epidermis = scanner["mottle"] * mottle - 0.008 * from_middle + at["gland_level"] * along * duct
+    depth = jnp.maximum(into_dermis, 0)
+    dermis = at["dermis"] - scanner["fall"] * depth + at["shadow"] * jnp.tanh(depth / 20)
+    dermis += at["gland_root"] * halo
+    tissue = in_skin * jnp.exp(at["light"] + in_dermis * dermis + (1 - in_dermis) * epidermis)
+
+    def line(level: Array, offset: Array) -> Array:
+        return jnp.exp(level - 0.5 * (offset / scanner["line"]) ** 2)
+
+    # Sweat in an open pore damps the surface's reflection.
+    damping = at["gland_opening"] * jnp.exp(-from_axis / 30)
+    lines = line(at["glass_level"] + 0.7 - damping, z - at["glass"]) + line(
+        at["surface_level"] + at["light"] - damping, below - 1
+    )
+    return tissue + lines, (from_axis < GLAND_RADIUS**2) & (below > 3) & (into_dermis < 0)

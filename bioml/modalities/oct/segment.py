@@ -1,0 +1,135 @@
+"""From a stream of bands to a stream of gland probabilities, and on to masks."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+from more_itertools import chunked, peekable
+from skimage.filters import threshold_otsu
+
+from bioml.modalities.oct.config import OctConfig
+from bioml.models.adapter import Adapter
+from bioml.models.unet3d_stream import LAG, REACH, Stream, Weights, advance, start_stream
+from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.devices import on_devices
+
+Plane = Float[np.ndarray, "depth x"]
+
+MARGIN = 8  # empty planes and columns round a scan, as round the slabs that training saw
+OTSU_BLOCK = 80
+_PLANES_AT_ONCE = 32
+_WIDEST_TILE = 512
+_STEP = 64  # Widths are multiples of this, so that few shapes are ever compiled.
+_HALO, _SLAB = 20, 56
+
+
+def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> Iterator[Plane]:
+    """The network's output on the whole band of `count` planes, inside an empty margin.
+
+    Columns go in tiles that overlap by the network's reach, so they too leave no seams.
+    """
+    planes = peekable(bands)
+    depth, width = planes.peek().shape
+    padded_width = _STEP * math.ceil((width + 2 * MARGIN) / _STEP)
+    length = 4 * math.ceil(count / 4) + 2 * MARGIN
+    starts, tile = _tiles(padded_width)
+    streams = [_start_stream(weights, depth, tile) for _ in starts]
+    empty = np.zeros((depth, width), np.float32)
+    padded = itertools.chain([empty] * MARGIN, planes, itertools.repeat(empty))
+
+    def run(slab: np.ndarray, n: int) -> np.ndarray:
+        streams[n], result = _advance(
+            weights, streams[n], slab[..., starts[n] :][..., :tile], length
+        )
+        return np.asarray(result)
+
+    def outputs() -> Iterator[Plane]:
+        for group in chunked(padded, _PLANES_AT_ONCE):
+            slab = np.pad(group, ((0, 0), (0, 0), (MARGIN, padded_width - width - MARGIN)))
+            joined, results = (
+                np.empty_like(slab),
+                on_devices(partial(run, slab), range(len(starts))),
+            )
+            for start, result in zip(starts, results, strict=True):
+                skip = REACH if start else 0
+                joined[..., start + skip : start + tile] = result[..., skip:]
+            yield from joined[..., MARGIN : MARGIN + width]
+
+    return itertools.islice(outputs(), MARGIN + LAG, MARGIN + LAG + count)
+
+
+def by_slabs(
+    function: Callable[[np.ndarray], Array], bands: Iterable[np.ndarray], count: int
+) -> Iterator[np.ndarray]:
+    """Any function of a volume that reaches no further than the halo. End planes are repeated."""
+    planes = peekable(bands)
+    window = [planes.peek()] * _HALO
+    for start in range(0, count, _SLAB):
+        window += itertools.islice(planes, _SLAB + 2 * _HALO - len(window))
+        window += window[-1:] * (_SLAB + 2 * _HALO - len(window))
+        yield from np.asarray(function(np.array(window, np.float32)))[_HALO:-_HALO][: count - start]
+        window = window[_SLAB:]
+
+
+def plugin_network(config: OctConfig) -> Adapter:
+    return Adapter(config.plugged.part, _with_channel, _without_channel)
+
+
+@partial(jax.jit, static_argnums=0)
+def plugin_probabilities(network: Adapter, variables: Any, slab: Array) -> Array:
+    width = slab.shape[2]
+    padded = jnp.pad(slab, ((0, 0), (0, 0), (0, -width % 16)))  # for the module's pooling
+    return jax.nn.sigmoid(network.apply(variables, padded[None])[0, ..., :width])
+
+
+def _with_channel(blocks: Array) -> Array:
+    return blocks[..., None]
+
+
+def _without_channel(logits: Array) -> Array:
+    return logits.reshape(logits.shape[:4])
+
+
+def binarize(
+    probabilities: Iterable[Plane], threshold: float | str
+) -> Iterator[Bool[np.ndarray, "depth x"]]:
+    """By a fixed threshold, or by Otsu's in each block."""
+    if not isinstance(threshold, str):
+        yield from (plane > threshold for plane in probabilities)
+        return
+    for group in chunked(probabilities, OTSU_BLOCK):
+        blocks = np.array_split(np.stack(group), math.ceil(group[0].shape[1] / OTSU_BLOCK), axis=2)
+        yield from np.concatenate([_otsu(block) for block in blocks], axis=2)
+
+
+def _otsu(block: np.ndarray) -> np.ndarray:
+    """Otsu splits even pure background, so the upper class must be more likely gland than not."""
+    above = block > threshold_otsu(block.ravel())
+    return above & bool(above.any() and block[above].mean() > 0.5)
+
+
+def _tiles(width: int) -> tuple[list[int], int]:
+    """The starts, and the common width, of tiles on the pooling grid that cover `width`."""
+    if width <= _WIDEST_TILE:
+        return [0], width
+    count = 2 * math.ceil((width - 2 * REACH) / (_WIDEST_TILE - 2 * REACH) / 2)
+    tile = _STEP * math.ceil(((width - 2 * REACH) / count + 2 * REACH) / _STEP)
+    return [min(n * (tile - 2 * REACH), width - tile) for n in range(count)], tile
+
+
+_start_stream = jax.jit(start_stream, static_argnums=(1, 2))
+
+
+@partial(tuned_jit, donate_argnums=1)
+def _advance(
+    weights: Weights, stream: Stream, planes: Array, length: Array
+) -> tuple[Stream, Array]:
+    stream, logits = advance(weights, stream, planes, length)
+    return stream, jax.nn.sigmoid(logits)

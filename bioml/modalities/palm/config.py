@@ -1,0 +1,58 @@
+"""The keys of a palm config. The defaults are the paper's."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from bioml.jobs.match.config import MatchConfig
+from bioml.jobs.match.stages import Projection
+from bioml.modalities.palm.roi import Roi
+from bioml.runtime.config import Settings
+
+
+class Lighting(Settings):
+    enabled: bool = True
+    gamma: float = Field(default=0.2, gt=0, le=4)
+    inner: float = Field(default=1.0, gt=0, le=16)
+    outer: float = Field(default=2.0, gt=0, le=16)
+    tau: float = Field(default=3.0, gt=0)
+
+    @model_validator(mode="after")
+    def _is_a_band(self) -> "Lighting":
+        if self.inner >= self.outer:
+            raise ValueError("inner must be below outer")
+        return self
+
+
+class Gabor(Settings):
+    scales: int = Field(default=5, ge=1, le=8)
+    orientations: int = Field(default=4, ge=1, le=16)
+    sigma: float = Field(default=1.8 * math.pi, ge=1, le=4 * math.pi)
+    k_max: float = Field(default=math.pi / 2, ge=0.2, le=math.pi)
+    spacing: float = Field(default=math.sqrt(2), gt=1, le=2)
+    stride: int = Field(default=4, ge=1, le=64)
+
+
+class Code(Settings):
+    across: float = Field(default=1.7, ge=0.5, le=8)
+    along: float = Field(default=5.0, ge=0.5, le=16)
+    rotations: tuple[float, ...] = Field(default=(8.0,), max_length=8)
+
+
+class Alignment(Settings):
+    shift: int = Field(default=3, ge=0, le=12)
+    stiffness: int = Field(default=4, ge=0, le=512)
+
+
+class PalmConfig(MatchConfig):
+    """`features` picks the recipe: `code` and `alignment`, or else the three sections above."""
+
+    modality: Literal["palm"] = "palm"
+    roi: Roi = Roi()
+    features: Literal["gabor", "pixels", "code"] = "gabor"
+    lighting: Lighting = Lighting()
+    gabor: Gabor = Gabor()
+    projection: Projection = Projection()
+    code: Code = Code()
+    alignment: Alignment = Alignment()

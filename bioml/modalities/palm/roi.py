@@ -1,0 +1,128 @@
+"""The palm's region of interest: a square of skin with the fingers above it."""
+
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageDraw
+from pydantic import Field
+from scipy import ndimage
+
+from bioml.data.images import resize, to_picture
+from bioml.modalities.palm.keypoints import quarter_turn
+from bioml.modalities.palm.outline import CONVINCING_SUPPORT, Hand, find_hand
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import AcquisitionError
+
+SIZE = 128
+_SMALLEST_SIDE = 32
+_OVERLAY_SIDE = 640
+
+
+class Roi(Settings):
+    """`side` and `offset` place the key-point square, in distances between the key points."""
+
+    method: Literal["keypoints", "circle"] = "keypoints"
+    side: float = Field(default=0.85, ge=0.3, le=2)
+    offset: float = Field(default=0.22, ge=0, le=1)
+
+
+def extract_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "128 128"]:
+    """Cut the ROI from a whole hand, or resize a ready-made one."""
+    return _extract(settings, image)[0]
+
+
+def draw_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> dict[str, UInt8[np.ndarray, "..."]]:
+    """The ROI, and the image with the outline, landmarks and square that were found in it."""
+    roi, hand = _extract(settings, image)
+    zoom = min(1.0, _OVERLAY_SIDE / max(image.shape))
+    overlay = Image.fromarray(to_picture(resize(image, *np.multiply(image.shape, zoom)))).convert(
+        "RGB"
+    )
+    pen = ImageDraw.Draw(overlay)
+
+    def on_screen(points: np.ndarray) -> list[float]:
+        return list((zoom * points[..., ::-1]).ravel())
+
+    if hand is None:
+        pen.rectangle((0, 0, overlay.width - 1, overlay.height - 1), outline="cyan", width=2)
+    else:
+        pen.line(on_screen(hand.outline), fill="yellow", width=2)
+        if settings.method == "circle":
+            pen.circle(on_screen(hand.centre), zoom * hand.radius, outline="lime", width=2)
+        for point in hand.key_points:
+            pen.circle(on_screen(point), 4, fill="red")
+        centre, across = _square(settings, hand)
+        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ [across, quarter_turn(across)]
+        pen.polygon(on_screen(centre + corners / 2), outline="cyan", width=2)
+    return {"overlay": np.asarray(overlay), "roi": to_picture(roi)}
+
+
+def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]:
+    if min(image.shape) < _SMALLEST_SIDE:
+        raise AcquisitionError(f"too small: a side is under {_SMALLEST_SIDE} pixels")
+    if image.min() == image.max():
+        raise AcquisitionError("no hand found: the image is blank")
+    if max(image.shape) <= 1.15 * min(image.shape):
+        whole = resize(image, SIZE, SIZE)
+        # A ROI may reach a little past the hand. In a larger image that would be a whole palm.
+        middle = [resize(whole[12:-12, 12:-12], SIZE, SIZE)] * (max(image.shape) <= 2 * SIZE)
+        if any(
+            _is_skin(square, edge_to_edge=True) for square in (whole, *middle)
+        ) and not _shows_a_hand(whole, image):
+            return whole, None
+    hand = find_hand(image)
+    roi = _cut(image, *_square(settings, hand))
+    if not _is_skin(roi, edge_to_edge=False):
+        raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
+    return roi, hand
+
+
+def _shows_a_hand(small: np.ndarray, image: np.ndarray) -> bool:
+    """A tightly framed hand can pass for skin, but has a dark background between its fingers."""
+    dark, bright = np.percentile(small, [3, 90])
+    try:
+        return bool(dark < 0.35 * bright) and find_hand(image).support > CONVINCING_SUPPORT
+    except AcquisitionError:
+        return False
+
+
+def _square(settings: Roi, hand: Hand) -> tuple[np.ndarray, np.ndarray]:
+    """The square's centre, and the vector from its left side to its right."""
+    left, right = hand.key_points
+    if settings.method == "circle":
+        # A circle has no direction, so the key points give it one.
+        return hand.centre, (right - left) / np.hypot(*(right - left)) * np.sqrt(2) * hand.radius
+    down = -quarter_turn(right - left)
+    return (left + right) / 2 + (settings.offset + settings.side / 2) * down, settings.side * (
+        right - left
+    )
+
+
+def _cut(image: np.ndarray, centre: np.ndarray, across: np.ndarray) -> np.ndarray:
+    # Sampling at no less than the image's own resolution, then shrinking, avoids aliasing.
+    size = SIZE * int(np.ceil(np.hypot(*across) / SIZE))
+    steps = np.stack([-quarter_turn(across), across], axis=1) / size
+    first = centre - steps @ np.full(2, (size - 1) / 2)
+    square = ndimage.affine_transform(image, steps, first, (size, size), order=1, mode="nearest")
+    return resize(square, SIZE, SIZE)
+
+
+def _is_skin(square: Float[np.ndarray, "128 128"], *, edge_to_edge: bool) -> bool:
+    """Whether there is texture with the spectrum of creases; on request, that and nothing else."""
+    sharp, soft, softer = (
+        ndimage.gaussian_filter(square, s, truncate=3)[8:-8, 8:-8] for s in (1, 2, 4)
+    )
+    brightness = np.percentile(softer, 90)
+    fine, coarse = (
+        np.median(abs(band - np.median(band))) for band in (sharp - soft, soft - softer)
+    )
+    # Sensor noise has more fine than coarse detail, and shading far less.
+    if not (fine > 5e-4 * brightness and 0.38 * coarse < fine < 1.5 * coarse):
+        return False
+    if not edge_to_edge:
+        return True
+    edges = np.percentile(np.hypot(*np.gradient(soft)), 95)
+    patches = np.sqrt(np.mean((sharp - soft).reshape(7, 16, 7, 16) ** 2, axis=(1, 3)))
+    dull, busy = np.percentile(patches, [20, 90])
+    return bool(edges < min(8 * fine, 0.11 * brightness) and dull > 0.2 * busy)

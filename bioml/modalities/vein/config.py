@@ -1,0 +1,69 @@
+"""The keys of a vein config. The defaults are the paper's."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bioml.jobs.match.config import MatchConfig
+from bioml.runtime.config import Settings
+
+
+class SparseCoding(Settings):
+    """The dictionary has 2 x `centres` atoms for each of up to `subjects` training subjects."""
+
+    subjects: int = Field(default=10, ge=1, le=100)
+    centres: int = Field(default=10, ge=1, le=100)
+    penalty: float = Field(default=0.1, gt=0)
+    cost: float = Field(default=1.0, gt=0)
+
+
+class LevelSet(Settings):
+    window: Literal["gaussian", "disc"] = "gaussian"
+    sigma: float = Field(default=2.0, ge=1, le=16)
+    length: float = Field(default=0.001 * 255**2, ge=0)
+    iterations: int = Field(default=50, ge=1, le=2000)
+
+
+class Finger(Settings):
+    """`unroll` is the angle, each way from the middle, of a cylinder that the ROI lays flat."""
+
+    method: Literal["sr-ls", "sobel", "edges", "none"] = "sr-ls"
+    unroll: float = Field(default=0.0, ge=0, le=85)
+    sparse: SparseCoding = SparseCoding()
+    level_set: LevelSet = LevelSet()
+
+
+class Curvature(Settings):
+    sigma: float = Field(default=2.0, ge=0.5, le=16)
+    thickness: int = Field(default=2, ge=1, le=9)
+
+
+class Patterns(Settings):
+    radius: float = Field(default=4.0, ge=1, le=16)
+    cell: int = Field(default=32, ge=8, le=96)
+
+
+class Lines(Settings):
+    across: float = Field(default=1.2, ge=0.5, le=8)
+    along: float = Field(default=4.5, ge=0.5, le=16)
+
+
+class Alignment(Settings):
+    """`across` and `along` are the greatest shifts, in the ROI's pixels."""
+
+    across: int = Field(default=26, ge=0, le=40)
+    along: int = Field(default=16, ge=0, le=60)
+    stiffness: float = Field(default=4.0, ge=0)
+    both_ways: bool = True
+
+
+class VeinConfig(MatchConfig):
+    """`features` names the one of the three sections after it that counts."""
+
+    modality: Literal["vein"] = "vein"
+    finger: Finger = Finger()
+    features: Literal["curvature", "lbp", "lines"] = "curvature"
+    curvature: Curvature = Curvature()
+    lbp: Patterns = Patterns()
+    lines: Lines = Lines()
+    alignment: Alignment = Alignment()

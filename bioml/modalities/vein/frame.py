@@ -1,0 +1,83 @@
+"""A raw image turned so that its finger lies level, and masks in its own pixels."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bioml.data.images import resize
+from bioml.modalities.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges
+from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.errors import AcquisitionError
+
+_SMALLEST = 24
+_WEAKEST_EDGES = 0.1
+
+_find_edges = tuned_jit(find_edges)
+
+
+class Frame(NamedTuple):
+    """`image` has had `turns` quarter turns anticlockwise; `canvas` is it resized, in [0, 1]."""
+
+    image: np.ndarray
+    canvas: np.ndarray
+    turns: int
+    edges: Edges
+    border: np.ndarray  # what was cut off the raw image, along each axis
+
+    def mask(self, sides: Float[np.ndarray, "2 columns"]) -> Bool[np.ndarray, "h w"]:
+        """What lies between the sides, in the raw image."""
+        height, width = self.image.shape
+        columns = (np.arange(width) + 0.5) * COLUMNS / width - 0.5
+        rows = (np.arange(height)[:, None] + 0.5) * ROWS / height - 0.5
+        top, bottom = (np.interp(columns, np.arange(COLUMNS), side) for side in sides)
+        return np.pad(np.rot90((rows > top) & (rows < bottom), -self.turns), self.border)
+
+
+def check_picture(image: Float[np.ndarray, "h w"]) -> None:
+    if min(image.shape) < _SMALLEST:
+        raise AcquisitionError(f"smaller than {_SMALLEST} pixels a side: too small to show veins")
+    if np.ptp(image) < 2 / 255:
+        raise AcquisitionError("the image is blank")
+
+
+def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
+    check_picture(image)
+    border = np.zeros((2, 2), int)
+    for axis in (1, 0, 1):  # One bar can hide where another ends.
+        first, last = _bars(image.swapaxes(0, axis))
+        border[axis] += first, last
+        image = image.swapaxes(0, axis)[first : image.shape[axis] - last].swapaxes(0, axis)
+    check_picture(image)
+    frames = []
+    for turns in (0, 1):
+        canvas = np.rot90(resize(image, *(CANVAS[::-1] if turns else CANVAS)), turns)
+        low, high = np.percentile(canvas[::2, ::2], [1, 99])
+        canvas = np.clip((canvas - low) / (high - low + 1e-6), 0, 1).astype(np.float32)
+        edges = jax.device_get(_find_edges(canvas))
+        frames.append(Frame(np.rot90(image, turns), canvas, turns, edges, border))
+    frame = max(frames, key=lambda frame: float(frame.edges.strength))
+    if frame.edges.strength < _WEAKEST_EDGES:
+        raise AcquisitionError(
+            "no finger: both of its long edges must be in view "
+            "(for ready-made ROIs, train with finger.method=none)"
+        )
+    return frame
+
+
+def _bars(image: np.ndarray) -> tuple[int, int]:
+    """The rows of one flat colour at the top and at the bottom, where they were painted on.
+
+    A plain background is flat too. But a bar ends all at once, or is as thick as its opposite.
+    """
+    counts, abrupt = [], []
+    for rows in (image, image[::-1]):
+        differs = np.abs(rows[:, :: 1 + image.shape[1] // 256] - rows[0, 0]) > 1.5 / 255
+        counts.append(int(differs.any(axis=1).argmax()))
+        abrupt.append(differs[counts[-1]].mean())
+    alike = abs(counts[0] - counts[1]) <= 1 and min(abrupt) > 0.3
+    top, bottom = (
+        n if alike or share > 0.9 else 0 for n, share in zip(counts, abrupt, strict=True)
+    )
+    return (top, bottom) if top + bottom > len(image) // 50 else (0, 0)

@@ -1,0 +1,122 @@
+"""The vein recipes, assembled from operators."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bioml import ops
+from bioml.data.acquisition import Acquisition, stretched
+from bioml.data.images import resize, to_picture
+from bioml.jobs.job import State
+from bioml.jobs.match.modality import matching_modality
+from bioml.jobs.pipeline import Comparison, Recipe, Stage
+from bioml.modalities.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
+from bioml.modalities.vein.databases import LAYOUTS
+from bioml.modalities.vein.roi import (
+    HEIGHT,
+    SHAPE,
+    WIDTH,
+    draw_finger,
+    extract_roi,
+    finger_mask,
+    show_roi,
+)
+from bioml.modalities.vein.sparse import fit_segmenter
+from bioml.modalities.vein.synthetic import synthesize
+
+
+def make_recipe(config: VeinConfig) -> Recipe:
+    acquisition = Acquisition(
+        config.finger,
+        extract_roi,
+        draw_finger,
+        show=show_roi,
+        image=_finger_alone,
+        shape=SHAPE,
+        segment=finger_mask,
+        fit=fit_segmenter if config.finger.method == "sr-ls" else None,
+        uses_jax=True,
+    )
+    compare = partial(Comparison, config.alignment)
+    stage, comparison = {
+        "curvature": (
+            Stage(
+                "centre lines", config.curvature, _centre_lines, lambda veins: veins * np.uint8(255)
+            ),
+            compare(_match_centre_lines, (32, 32)),
+        ),
+        "lbp": (
+            Stage("patterns", config.lbp, _patterns, lambda views: stretched(views[0].T)),
+            compare(_match_patterns, (128, 256)),
+        ),
+        "lines": (
+            Stage("descriptors", config.lines, _descriptors, _draw_descriptors),
+            compare(_match_descriptors, (8, 256)),
+        ),
+    }[config.features]
+    return Recipe(acquisition, (stage,), comparison)
+
+
+VEIN = matching_modality(
+    VeinConfig, make_recipe, synthesize, LAYOUTS, headline=("dice", "tp", "fp")
+)
+
+
+def _finger_alone(roi: Array | np.ndarray) -> Array | np.ndarray:
+    return roi[0] * roi[1]
+
+
+def _centre_lines(settings: Curvature, _: State, roi: Array) -> Array:
+    grey = jnp.log(roi[0] + 0.02 * roi[0].mean() + 1e-12)
+    veins = ops.above_median(ops.maximum_curvature(grey, roi[1] > 0, sigma=settings.sigma))
+    return jax.lax.reduce_window(
+        veins, False, jax.lax.bitwise_or, (settings.thickness,) * 2, (1, 1), "SAME"
+    )
+
+
+def _patterns(settings: Patterns, _: State, roi: Array) -> Array:
+    """Square roots of the histograms: their product is the Bhattacharyya coefficient."""
+    grid = HEIGHT // settings.cell, WIDTH // settings.cell
+    smooth = ops.gaussian_blur(roi[0], sigma=settings.radius / 3)
+    histograms = partial(ops.lbp_histograms, radius=settings.radius, grid=grid)
+    return jnp.sqrt(jax.vmap(histograms)(_both_ways(smooth))).reshape(2, grid[0] * grid[1], -1)
+
+
+def _descriptors(settings: Lines, _: State, roi: Array) -> Array:
+    return ops.line_descriptors(roi[0], roi[1] > 0, **settings.model_dump()).astype(jnp.float16)
+
+
+def _match_centre_lines(settings: Alignment, probes: Array, references: Array) -> Array:
+    match = partial(ops.miura_match, gallery=references, shift=(settings.across, settings.along))
+    return _best_view(settings, match, _both_ways(probes))
+
+
+def _match_patterns(settings: Alignment, probes: Array, references: Array) -> Array:
+    def match(views: Array) -> Array:
+        return jnp.einsum("mcb,ncb->mn", views, references[:, 0], precision="highest")
+
+    return _best_view(settings, match, probes.swapaxes(0, 1)) / probes.shape[2]
+
+
+def _match_descriptors(settings: Alignment, probes: Array, references: Array) -> Array:
+    shift = settings.across // 2, settings.along // 2
+    match = partial(ops.strip_match, gallery=references, shift=shift, stiffness=settings.stiffness)
+    return _best_view(settings, match, _both_ways(probes))
+
+
+def _both_ways(images: Array) -> Array:
+    return jnp.stack([images, images[..., ::-1, ::-1]])
+
+
+def _best_view(settings: Alignment, match: Callable[[Array], Array], views: Array) -> Array:
+    """Taper tells the tip from the root on most fingers, but not on all: so try both ends."""
+    views = views[: 1 + settings.both_ways]
+    return match(jnp.concatenate(views)).reshape(*views.shape[:2], -1).max(axis=0)
+
+
+def _draw_descriptors(descriptors: np.ndarray) -> np.ndarray:
+    return to_picture(0.5 + 0.5 * np.dstack([resize(plane, *SHAPE) for plane in descriptors[:3]]))

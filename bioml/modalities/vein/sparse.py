@@ -1,0 +1,133 @@
+"""SR-LS: an SVM on the pixels' sparse codes gives a coarse mask, and a level set refines it."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float
+from scipy import ndimage
+
+from bioml import ops
+from bioml.data.images import resize
+from bioml.data.protocols import evenly_by_subject, group_by
+from bioml.data.samples import Sample
+from bioml.jobs.job import State
+from bioml.modalities.vein.config import Finger
+from bioml.modalities.vein.frame import level_frame
+from bioml.modalities.vein.outline import CANVAS, Edges, trace
+from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.devices import on_devices
+from bioml.runtime.errors import AcquisitionError, InputError
+
+_STRIDE = 3  # The coarse mask codes one pixel in nine.
+_MOST_IMAGES = 120
+_PIXELS = 128  # of each class, from each image
+_DOUBT = 2  # Pixels this near a traced outline are not labelled.
+
+
+class Steps(NamedTuple):
+    coarse: Array
+    refined: Array
+    field: Array
+    sides: Array
+
+
+@partial(tuned_jit, static_argnums=0)
+def segment(
+    settings: Finger, state: State, canvas: Float[ArrayLike, "rows columns"], edges: Edges
+) -> Steps:
+    features = _features(canvas, edges.polarity)[1::_STRIDE, 1::_STRIDE]
+    codes = _codes(settings, state, features.reshape(-1, 9))
+    votes = jnp.sum(state["weights"][codes.atoms] * codes.weights, axis=1) + state["bias"][0]
+    coarse = jax.image.resize(jnp.tanh(votes).reshape(features.shape[:2]), CANVAS, "linear") > 0
+    solved = ops.chan_vese_with_bias(canvas, coarse, **settings.level_set.model_dump())
+    # The level set takes in what touches the finger, and opens holes in it. Two sides mend both.
+    return Steps(coarse, solved.mask, solved.field, trace(canvas, edges, solved.mask))
+
+
+def fit_segmenter(settings: Finger, samples: Sequence[Sample]) -> tuple[State, list[str]]:
+    """Learn from the rows with masks if there are any, and otherwise from traced outlines."""
+    marked = [sample for sample in samples if sample.mask is not None]
+    chosen = evenly_by_subject(marked or samples, _MOST_IMAGES)
+    outcomes = dict(zip(chosen, on_devices(_labelled_pixels, chosen), strict=True))
+    remarks = [
+        f"Left out of training: {s.name}: {o}" for s, o in outcomes.items() if isinstance(o, str)
+    ]
+    usable = {s: o for s, o in outcomes.items() if isinstance(o, np.ndarray)}
+    if not usable:
+        raise InputError(f"training needs an image with a finger in it. {remarks[0]}")
+    pixels = np.stack(list(usable.values()))
+    state = {"mean": pixels.mean(axis=(0, 1, 2)), "scale": pixels.std(axis=(0, 1, 2)) + 1e-6}
+    subjects = list(group_by(usable, lambda s: s.subject).values())[: settings.sparse.subjects]
+    cluster = jax.jit(partial(ops.kmeans, clusters=settings.sparse.centres))
+    atoms = np.concatenate(
+        [
+            cluster(
+                jax.random.key(0),
+                # Repeated to one length, so that k-means compiles once.
+                np.resize(
+                    [(usable[s][kind] - state["mean"]) / state["scale"] for s in own],
+                    (6 * _PIXELS, 9),
+                ),
+            ).centres
+            for own in subjects
+            for kind in (0, 1)
+        ]
+    )
+    state["dictionary"] = atoms / (np.linalg.norm(atoms, axis=1, keepdims=True) + 1e-12)
+    svm = _fit_svm(settings, state, pixels)
+    return state | {"weights": np.asarray(svm.weights), "bias": np.asarray(svm.bias)[None]}, remarks
+
+
+@partial(tuned_jit, static_argnums=0)
+def _fit_svm(settings: Finger, state: State, pixels: Float[Array, "n 2 p 9"]) -> ops.LinearSVM:
+    codes = _codes(settings, state, pixels.reshape(-1, 9)).dense(len(state["dictionary"]))
+    is_finger = jnp.indices(pixels.shape[:3])[1].ravel() == 0
+    return ops.fit_svm(codes, is_finger, cost=settings.sparse.cost)
+
+
+def _codes(settings: Finger, state: State, features: Array) -> ops.SparseCodes:
+    signals = (features - state["mean"][None]) / state["scale"][None]
+    return ops.lasso(signals, state["dictionary"], penalty=settings.sparse.penalty)
+
+
+@jax.jit
+def _features(canvas: ArrayLike, polarity: ArrayLike) -> Array:
+    """A dark finger is inverted, so that one model serves both kinds of background."""
+    return ops.pixel_features(0.5 + polarity * (canvas - 0.5))
+
+
+_trace = tuned_jit(trace)
+
+
+def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"] | str:
+    """Features of finger pixels and of background pixels; or why there are none."""
+    try:
+        image = sample.read()
+        frame = level_frame(image)
+        mask = None if sample.mask is None else sample.read_mask(image.shape)
+    except AcquisitionError as failure:
+        return str(failure)
+    if mask is None:
+        mask = frame.mask(np.asarray(_trace(frame.canvas, frame.edges)))
+    finger = resize(np.rot90(mask, frame.turns).astype(np.float32), *CANVAS) > 0.5
+    (top, _), (bottom, _) = frame.edges.lines.astype(int)
+    if sample.mask is not None and finger[top:bottom, CANVAS[1] // 2].mean() < 0.1:
+        raise InputError(
+            f"the mask of {sample.name} does not cover its finger: "
+            "make the finger white and the background black"
+        )
+    classes = [finger, ~finger]
+    if sample.mask is None:
+        classes = [ndimage.minimum_filter(part, 2 * _DOUBT + 1) for part in classes]
+    if not all(part.any() for part in classes):
+        return "its mask leaves no background"
+    features, rng = (
+        np.asarray(_features(frame.canvas, frame.edges.polarity)),
+        np.random.default_rng(0),
+    )
+    return np.stack([rng.choice(features[part], _PIXELS) for part in classes])
