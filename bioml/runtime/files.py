@@ -38,7 +38,7 @@ def print_csv(rows: Iterable[Iterable[object]], file: TextIO | None = None) -> N
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder whose entries move into `folder` once all of them are written."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
     try:
         yield scratch
@@ -51,7 +51,7 @@ def staged(folder: Path) -> Iterator[Path]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other jobs out of a folder, and clear what a killed one left half-written."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     lock = FileLock(folder / ".lock", blocking=False)
     try:
         lock.acquire()
@@ -65,3 +65,10 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and its missing parents, each for its owner alone: they hold biometrics."""
+    for path in reversed([folder, *folder.parents]):
+        if not path.is_dir():
+            path.mkdir(mode=0o700, exist_ok=True)
