@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,29 @@ from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
 
 Pictured = dict[Sample, str]  # a hash of what each sample shows
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What is kept of an image to find its copies. A volume's is `Signature(sample.digest)`."""
+
+    digest: str
+
+
+def signature(pixels: np.ndarray) -> Signature | None:
+    """None for a blank image: those fail anyway, and are not copies of each other."""
+    digest = picture_digest(pixels)
+    return Signature(digest) if digest else None
+
+
+def find_copies(signatures: Mapping[Sample, Signature | None]) -> list[list[Sample]]:
+    """The groups of samples that show one picture, in the order given."""
+    return copies({sample: found.digest for sample, found in signatures.items() if found})
+
+
+def copies_among(samples: Sequence[Sample], *, volumes: bool = False) -> list[list[Sample]]:
+    """Read the samples and group the copies. What cannot be read is left out."""
+    return copies(picture_digests(samples, volumes=volumes))
 
 
 def picture_digest(pixels: np.ndarray) -> str:
