@@ -1,6 +1,6 @@
 """The evaluation of masks and of located points."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
-from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import resampled_counts
@@ -41,7 +40,7 @@ class Counts(NamedTuple):
 class Case(NamedTuple):
     sample: Sample
     counts: Counts
-    pictures: Pictures
+    pictures: dict[str, np.ndarray]
     failure: str | None = None
 
 
@@ -165,11 +164,13 @@ def keep_worst_pictures(cases: Sequence[Case]) -> None:
         case.pictures.clear()
 
 
-def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
-    """Compare an acquisition's masks with the true ones. A failure counts as an empty mask."""
+def check_masks(segment: Callable[[Sample], np.ndarray], samples: Sequence[Sample]) -> list[Case]:
+    """Compare the masks that `segment` finds with the true ones.
+
+    Where it raises `AcquisitionError`, the mask counts as empty.
+    """
 
     def check(sample: Sample) -> Case:
-        assert acquire.segment
         try:
             image = sample.read()
             true, failure = sample.read_mask(image.shape), None
@@ -178,7 +179,7 @@ def check_masks(acquire: Acquisition, samples: Sequence[Sample]) -> list[Case]:
         if not true.any():
             raise InputError(f"the mask of {sample.name} is all black: mend it, or empty its cell")
         try:
-            found = acquire.apply(acquire.segment, sample)
+            found = segment(sample)
         except AcquisitionError as error:
             found, failure = np.zeros_like(true), str(error)
         sizes = (np.count_nonzero(mask) for mask in (true, found, true & found))

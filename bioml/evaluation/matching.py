@@ -1,13 +1,12 @@
 """The results of a matching experiment: its metrics, score files and report."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.samples import Sample
 from bioml.evaluation.locating import LocatingResults
 from bioml.evaluation.metrics import Chosen, Defaults, summarize, verification_figures
@@ -27,9 +26,10 @@ class MatchResults:
     chosen: Chosen | None
     protocol: str
     remarks: list[str]
-    explain: Callable[[Sample], Pictures]
-    acquire: Acquisition
+    explain: Callable[[Sample], dict[str, np.ndarray]]  # a picture of each stage, by name
+    draw_roi: Callable[[Sample], np.ndarray]
     masks: LocatingResults | None  # where tested images come with true masks
+    log: list[dict[str, float]] = field(default_factory=list)  # the training's
 
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         """The contents of `metrics.json`."""
@@ -115,8 +115,7 @@ def _write_report(
 def _worst_pairs(results: MatchResults, *, genuine: bool) -> Iterator[dict[str, Any]]:
     def picture(template: Template) -> np.ndarray:
         usable = [sample for sample in template.samples if sample not in results.failures]
-        images = [np.asarray(results.acquire(sample)) for sample in usable[:3]]
-        return np.vstack([results.acquire.show(image) for image in images])
+        return np.vstack([results.draw_roi(sample) for sample in usable[:3]])
 
     trials = results.trials[0]
     for row, column in trials.worst(_WORST_PAIRS, genuine=genuine):

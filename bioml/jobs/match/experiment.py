@@ -101,6 +101,7 @@ class MatchExperiment(Experiment):
                     rates = self._trials(features, split.val, [], True, "val").rates
                     chosen = choose_threshold(rates, fmr, "all pairs of the val rows")
         keep_worst_pictures(cases)
+        acquire = self.recipe.acquirer(shown)
         return MatchResults(
             trials=[scored for scored, _ in trials],
             defaults=[thresholds for _, thresholds in trials],
@@ -110,7 +111,7 @@ class MatchExperiment(Experiment):
             protocol=splits[0].description + "; all pairs of images" * all_pairs,
             remarks=list(dict.fromkeys(remarks)),
             explain=lambda sample: pipeline.explain(self.recipe, shown, sample),
-            acquire=self.recipe.acquirer(shown),
+            draw_roi=lambda sample: acquire.show(np.asarray(acquire(sample))),
             masks=LocatingResults("", [], [], cases, {}, MASK_FIGURES) if cases else None,
         )
 
@@ -149,7 +150,11 @@ class MatchExperiment(Experiment):
     def _mask_cases(self, split: Split, fitted: Fitted) -> list[Case]:
         seen = set(fitted.trained_on)
         unseen = [s for s in self._with_masks(split.enroll) if s.digest not in seen]
-        return check_masks(self.recipe.acquirer(fitted), unseen + self._with_masks(split.probe))
+        acquire = self.recipe.acquirer(fitted)
+        if not acquire.segment:
+            return []
+        segment = partial(acquire.apply, acquire.segment)
+        return check_masks(segment, unseen + self._with_masks(split.probe))
 
     def _check(self, split: Split, all_pairs: bool) -> None:
         tested = len(split.enroll) + len(split.probe)
