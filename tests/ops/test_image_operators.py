@@ -180,3 +180,13 @@ def test_clipped_areas_are_not_valid(rng):
     code = np.asarray(ops.orientation_code(image))
     assert (code[:, :16] >= 16).all()
     assert (code[:, 21:] == 0).all()
+
+
+def test_rotate_takes_a_traced_angle(rng):
+    image = ndimage.gaussian_filter(rng.random((24, 31)), 2)
+    angles = np.array([-170.0, 0.0, 12.5, 90.0])
+    turned = jax.jit(jax.vmap(lambda degrees: ops.rotate(image, degrees=degrees)))(angles)
+    np.testing.assert_allclose(turned, [rotated(image, angle) for angle in angles], atol=1e-5)
+    slope = jax.jit(jax.grad(lambda degrees: ops.rotate(image, degrees=degrees)[3, 9]))(12.5)
+    difference = rotated(image, 12.501) - rotated(image, 12.499)
+    assert slope == pytest.approx(difference[3, 9] / 0.002, rel=1e-2)
