@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from bioml.data.images import to_picture
 from bioml.data.manifests import LABELS
@@ -39,7 +39,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     ) -> None:
         source = source or load_config(f"{self.MODALITY}/demo", {"data": data and str(data)})
         kind = modality(self.MODALITY)
-        self._samples, self._source = kind.load_samples(source), source
+        self._source = source
+        self._samples = kind.load_samples(source)
         self._volumes = kind.source(source).volumes
         self._colour = not self._volumes and any(map(_has_colour, self._samples))
         if any(sample.dev or sample.pairs for sample in self._samples):
@@ -72,7 +73,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             try:
                 arrays = self._volume(sample) if self._volumes else self._image(sample)
             except AcquisitionError as failure:
-                log.info(f"Left out: {sample.name}: {failure}")
+                log.warning(f"Left out: {sample.name}: {failure}")
                 continue
             points = b"" if sample.points is None else _npy(read_points(sample.points))
             labels = {key: getattr(sample, key) for key in LABELS}
@@ -82,10 +83,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         """A plain file keeps its bytes, so that a model knows it as one that it has seen."""
         pixels = sample.read_colour() if self._colour else to_picture(sample.read())
         image = _png(pixels)
-        if isinstance(sample.source, Path):
-            with Image.open(sample.source) as file:
-                if file.format in ("PNG", "JPEG") and np.array_equal(np.asarray(file), pixels):
-                    image = sample.source.read_bytes()
+        if isinstance(sample.source, Path) and _is_plain(sample.source, pixels):
+            image = sample.source.read_bytes()
         mask = b"" if sample.mask is None else _png(sample.read_mask())
         return {"image": io.BytesIO(image), "mask": mask}
 
@@ -124,6 +123,15 @@ def _whole(source: Any) -> np.ndarray:
         return np.stack(list(volume.bscans))
 
 
+def _is_plain(path: Path, pixels: np.ndarray) -> bool:
+    """Whether TFDS would decode the file to these very pixels."""
+    try:
+        with Image.open(path, formats=("PNG", "JPEG")) as file:
+            return file.format != "MPO" and np.array_equal(np.asarray(file), pixels)
+    except UnidentifiedImageError:
+        return False
+
+
 def _has_colour(sample: Sample) -> bool:
     try:
         return bool(np.ptp(sample.read_colour(), axis=2).any())
@@ -132,10 +140,12 @@ def _has_colour(sample: Sample) -> bool:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
 def _npy(array: np.ndarray) -> bytes:
-    np.save(file := io.BytesIO(), array)
+    file = io.BytesIO()
+    np.save(file, array)
     return file.getvalue()

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from bioml.data.images import upright_pixels
-from bioml.data.manifests import LABELS, check_groups, clean_labels
+from bioml.data.manifests import ALL_OR_NONE, LABELS, check_groups, clean_labels
 from bioml.data.samples import Sample
 from bioml.runtime.errors import InputError
 
@@ -18,7 +18,17 @@ _COLUMNS = ("name", *LABELS, "mask", "points")
 
 
 def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample]:
-    """Images or volumes with a manifest's columns, each a sequence; and `name`, for the report."""
+    """Label images or volumes that a program holds, as a manifest labels files.
+
+    Args:
+        images: Arrays, Pillow images or paths.
+        **columns: A manifest's columns, each with one value an image; and `name`, for the report.
+
+    Example:
+        >>> samples = make_samples(np.zeros((2, 64, 64)), subject=["ann", "bo"])
+        >>> [sample.subject for sample in samples]
+        ['ann', 'bo']
+    """
     images = _listed(images)
     for column, values in columns.items():
         if column not in _COLUMNS:
@@ -35,10 +45,12 @@ def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample
         row = {key: values[n].strip() for key, values in texts.items()}
         source = _source(image)
         name = row.get("name") or (str(image) if isinstance(source, Path) else f"image {n}")
-        for key in ("subject", "session", "split"):
+        for key in ALL_OR_NONE:
             if key in row and not row[key]:
                 raise InputError(f"{name} has no {key}: give one for every image")
-        labels = clean_labels(row, name) | ({} if "subject" in row else {"subject": name})
+        labels = clean_labels(row, name)
+        if "subject" not in row:
+            labels["subject"] = name
         truth = {
             key: _source(columns[key][n])
             for key in ("mask", "points")
@@ -52,6 +64,7 @@ def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample
 
 
 def as_samples(images: Iterable[Any]) -> list[Sample]:
+    """Samples as they are, and anything else as `make_samples` takes it."""
     images = _listed(images)
     return images if all(isinstance(i, Sample) for i in images) else make_samples(images)
 
@@ -68,7 +81,9 @@ def _listed(images: Iterable[Any]) -> list[Any]:
     one_array = shape is not None and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
     if one_array or isinstance(images, str | os.PathLike | Image.Image | Sample):
         raise InputError("give a sequence of images: put a single one in a list")
-    if not (listed := list(np.asarray(images) if shape and len(shape) > 2 else images)):
+    is_batch = shape is not None and len(shape) > 2
+    listed = list(np.asarray(images) if is_batch else images)  # one copy from a device, not many
+    if not listed:
         raise InputError("there are no images: give at least one")
     return listed
 
@@ -80,7 +95,8 @@ def _source(image: Any) -> Path | np.ndarray:
         return Path(image).absolute()
     if isinstance(image, Image.Image):
         return upright_pixels(image, "RGB")
-    if (array := np.asarray(image)).dtype.name == "bfloat16":
+    array = np.asarray(image)
+    if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in "buif":
         raise InputError(

@@ -5,6 +5,8 @@ from jaxtyping import Bool, Float
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+_INSIDE = 0.7  # A box lies in another if they share this much of its area.
+
 
 def mask_boxes(mask: Bool[np.ndarray, "h w"]) -> Float[np.ndarray, "n 4"]:
     """A box round each connected part."""
@@ -17,7 +19,8 @@ def mask_boxes(mask: Bool[np.ndarray, "h w"]) -> Float[np.ndarray, "n 4"]:
 def overlaps(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "a b"]:
     """Intersection over union."""
     common = _common_areas(a, b)
-    return common / (a[:, None, 2:4].prod(axis=2) + b[:, 2:4].prod(axis=1) - common + 1e-9)
+    union = a[:, None, 2:4].prod(axis=2) + b[:, 2:4].prod(axis=1) - common
+    return common / (union + 1e-9)
 
 
 def _common_areas(a: np.ndarray, b: np.ndarray) -> Float[np.ndarray, "a b"]:
@@ -33,8 +36,9 @@ def suppress(
     kept: list[np.ndarray] = []
     while len(rest) and len(kept) < most:
         kept.append(rest[0])
-        best, rest = rest[:1], rest[1:]
-        inside = _common_areas(best, rest)[0] > 0.7 * rest[:, 2:4].prod(axis=1)
+        best = rest[:1]
+        rest = rest[1:]
+        inside = _common_areas(best, rest)[0] > _INSIDE * rest[:, 2:4].prod(axis=1)
         rest = rest[(overlaps(best, rest)[0] <= overlap) & ~inside]
     return np.array(kept).reshape(-1, 5)
 
@@ -45,8 +49,10 @@ def draw_boxes(
     """Detections in red and the truth in green, on the photo shrunk to at most `side`."""
     picture = Image.fromarray(photo).convert("RGB")
     picture.thumbnail((side, side))
-    pen, scale = ImageDraw.Draw(picture), picture.width / photo.shape[1]
-    for boxes, colour in ((found[:0] if true is None else true, "lime"), (found, "red")):
+    pen = ImageDraw.Draw(picture)
+    scale = picture.width / photo.shape[1]
+    layers = [(found, "red")] if true is None else [(true, "lime"), (found, "red")]
+    for boxes, colour in layers:
         for box in boxes:
             x, y, width, height = scale * box[:4]
             pen.rectangle((x, y, x + width, y + height), outline=colour, width=2)

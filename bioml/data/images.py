@@ -1,112 +1,206 @@
 """Image files as grey float32 arrays of shape (rows, columns), in [0, 1]."""
 
+import math
+import threading
 import warnings
 from pathlib import Path
 from typing import BinaryIO, SupportsInt
 
 import numpy as np
-import wsq  # noqa: F401  It teaches Pillow the format.
 from jaxtyping import Float, Shaped, UInt8
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from bioml.data.channels import BIT_DEPTHS, is_grey, luma, on_black, white_level
+from bioml.data.formats import IMAGE_SUFFIXES, PILLOW_FORMATS, Role, advice
 from bioml.runtime.errors import AcquisitionError, UnreadableError
 
-SUFFIXES = frozenset(
-    {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".wsq"}
-)
-FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP", "WSQ")
+SUFFIXES = IMAGE_SUFFIXES
 MOST_PIXELS = 80_000_000
+_TOO_LARGE = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_WSQ_SIGNATURE = b"\xff\xa0"
+# The further frames of these are a photo's previews and depth maps, or a picture's layers.
+_ONE_PICTURE = ("MPO", "PSD")
+_UNDERSHOOT = 0.05  # Negative values up to this share of the positive ones are ringing or noise.
+_warnings_lock = threading.Lock()  # `catch_warnings` is not safe in two threads at once.
 
-# What Pillow would warn of is past our own limit, and refused.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
-
-def read_pixels(path: Path | BinaryIO, mode: str = "L") -> Shaped[np.ndarray, "h w *colours"]:
+def read_pixels(
+    path: Path | BinaryIO, mode: str = "L", role: Role = "image"
+) -> Shaped[np.ndarray, "h w *colours"]:
     """Decode a file the right way up, unscaled. Transparent parts become black.
 
-    `mode` is "L" for grey or "RGB"; an image of more than eight bits stays grey.
+    Args:
+        path: A file that holds one picture.
+        mode: "L" for grey or "RGB". Grey of more than eight bits stays grey.
+        role: What the file was given as, for the advice if it is no image.
     """
-    too_large = f"more than {MOST_PIXELS // 10**6} megapixels: scale it down"
     try:
         # Given a path, Pillow maps a plain TIFF into memory and then garbles its rotation.
-        with (
-            path.open("rb") if isinstance(path, Path) else path as stream,
-            Image.open(stream, formats=FORMATS) as file,
-        ):
-            if file.width * file.height > MOST_PIXELS:
-                raise UnreadableError(too_large)
-            deep = len(file.getbands()) > 1 and ";16" in str(file.tile) and file.format != "BMP"
-            return upright_pixels(_from_deep_colour(file, stream) if deep else file, mode)
-    except AcquisitionError:
-        raise
+        with path.open("rb") if isinstance(path, Path) else path as stream:
+            return _decode(stream, mode)
+    except AcquisitionError as failure:
+        reason = str(failure)
     except Image.DecompressionBombError:
-        raise UnreadableError(too_large) from None
+        reason = _TOO_LARGE
     except UnidentifiedImageError:
-        raise UnreadableError(f"unreadable file: not one of {', '.join(FORMATS)}") from None
-    except Exception as error:  # The WSQ decoder raises nothing more specific.
-        raise UnreadableError(f"unreadable file: {error}") from None
+        reason = "unreadable file: empty, damaged or in no known image format, such as PNG or TIFF"
+    except Exception as error:  # The decoders raise nothing more specific.
+        reason = f"unreadable file: {error}"
+    if isinstance(path, Path) and (cure := advice(path, role)):
+        reason = f"unreadable file: it {cure}"
+    raise UnreadableError(reason)
 
 
-def write_png(path: Path, picture: UInt8[np.ndarray, "h w *colours"]) -> None:
-    """In half the time of Pillow's quickest."""
-    import imagecodecs
+def _decode(stream: BinaryIO, mode: str) -> np.ndarray:
+    head = stream.read(8)
+    stream.seek(0)
+    is_tiff = head.startswith(_TIFF_SIGNATURES)
+    if is_tiff:
+        from bioml.data.tiffs import open_tiff
 
-    options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
-    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(picture), level=1, **options))
+        with open_tiff(stream) as tiff:
+            _check_size(tiff.first.imagewidth * tiff.first.imagelength, frames=len(tiff))
+            if tiff.is_decodable:
+                return _in_mode(tiff.shown(0), mode)
+    formats = _formats_for(head)
+    # What Pillow would warn of is past our own limit, and refused.
+    with (
+        _warnings_lock,
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+    ):
+        file = Image.open(stream, formats=formats)
+    with file:
+        frames = 1 if is_tiff or file.format in _ONE_PICTURE else getattr(file, "n_frames", 1)
+        _check_size(file.width * file.height, frames)
+        if file.format == "FITS" and file.mode != "L":  # Pillow swaps their bytes.
+            raise UnreadableError("a FITS file of more than eight bits: save it as TIFF")
+        return upright_pixels(_with_all_bits(file, stream), mode)
 
 
-def _from_deep_colour(file: Image.Image, stream: BinaryIO) -> Image.Image:
-    """Pillow keeps only the high byte of each colour, which is four bits of twelve."""
+def _formats_for(head: bytes) -> list[str]:
+    """The formats to try on a file that starts so. Plug-ins are loaded only for their own."""
+    if head.startswith(_WSQ_SIGNATURE):
+        try:
+            import wsq  # noqa: F401
+        except ImportError:
+            raise UnreadableError(
+                "WSQ needs the wsq package, which has no build for Arm Linux: "
+                "run `pip install wsq`, or convert the file to PNG with NBIS's dwsq"
+            ) from None
+        return ["WSQ"]
+    if head[4:] == b"ftyp":
+        import pi_heif  # type: ignore[import-untyped, unused-ignore]
+
+        pi_heif.register_heif_opener()
+        return ["AVIF", "HEIF"]
+    return list(PILLOW_FORMATS)
+
+
+def _check_size(pixels: int, frames: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise UnreadableError(_TOO_LARGE)
+    if frames > 1:
+        raise UnreadableError(f"it holds {frames} frames or pages: save each as a file of its own")
+
+
+def _with_all_bits(file: Image.Image, stream: BinaryIO) -> Image.Image:
+    """Of 16-bit colour Pillow keeps only the high byte, which is four bits of twelve."""
+    deep_png = file.format == "PNG" and ";16" in str(getattr(file, "tile", ""))
+    if file.mode not in ("LA", "RGB", "RGBA") or not (deep_png or file.format == "JPEG2000"):
+        return file
     import imagecodecs
 
     orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
     stream.seek(0)
-    pixels = (imagecodecs.png_decode if file.format == "PNG" else imagecodecs.tiff_decode)(
-        stream.read()
-    )
-    has_alpha = pixels.shape[2] in (2, 4)
-    image = Image.fromarray(as_colour(pixels[..., :-1] if has_alpha else pixels))
-    if has_alpha:
-        image.putalpha(Image.fromarray(to_picture(as_grey(pixels[..., -1]))))
+    content = stream.read()
+    pixels = imagecodecs.png_decode(content) if deep_png else imagecodecs.jpeg2k_decode(content)
+    if pixels.shape[2] in (2, 4):
+        pixels = on_black(pixels)
+    image = Image.fromarray(_in_mode(pixels, "RGB"))
     image.getexif()[ExifTags.Base.Orientation] = orientation
     return image
 
 
+def _in_mode(pixels: Shaped[np.ndarray, "h w colours"], mode: str) -> np.ndarray:
+    """Colour gets eight bits, and grey keeps its own."""
+    pixels = pixels[..., 0] if is_grey(pixels) else as_colour(pixels)
+    if pixels.dtype != np.uint8:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).convert(mode))
+
+
 def upright_pixels(image: Image.Image, mode: str) -> Shaped[np.ndarray, "h w *colours"]:
+    """As `read_pixels`, for an image that Pillow has opened."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
+    if image.mode == "LAB":
+        image = image.convert("RGB")
     if image.has_transparency_data:
-        black = Image.new("RGBA", image.size, "black")
-        image = Image.alpha_composite(black, image.convert("RGBA"))
+        image = Image.fromarray(on_black(np.asarray(image.convert("RGBA"))))
     return np.asarray(image.convert(mode))
 
 
 def as_grey(pixels: np.ndarray) -> Float[np.ndarray, "h w"]:
-    """Scale by the least bit depth that holds the values, so that 12 bits in 16 are not dim."""
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        return as_grey(pixels[..., 0])
-    if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
-        if pixels.dtype == np.uint8:  # rounded as a file's would be
-            return as_grey(np.asarray(Image.fromarray(pixels).convert("L")))
-        return as_grey(pixels[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32))
-    if pixels.ndim != 2 or not pixels.size:
-        raise AcquisitionError(f"an array of shape {pixels.shape} is not a grey or colour image")
-    brightest = float(pixels.max())
-    if not (np.isfinite(brightest) and pixels.min() >= 0):
-        raise AcquisitionError("some pixels are negative or not finite")
-    whites = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
-    white = next((white for white in whites if brightest <= white * (1 + 1e-6)), brightest)
-    return pixels.astype(np.float32) / np.float32(white)
+    """Grey, RGB or either with alpha, of any numeric type, as grey in [0, 1].
+
+    White is the top of the least bit depth that holds the values: 1, 255, 1023 and so on.
+    """
+    return _scaled(luma(_without_alpha(pixels)))
 
 
 def as_colour(pixels: np.ndarray) -> UInt8[np.ndarray, "h w 3"]:
-    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+    """The same arrays as `as_grey` takes, as eight-bit RGB."""
+    pixels = _without_alpha(pixels)
+    if pixels.ndim == 2 or pixels.shape[2] == 1:
         return np.repeat(to_picture(as_grey(pixels))[..., None], 3, axis=2)
-    if pixels.dtype == np.uint8:
-        return pixels[..., :3]
-    side_by_side = as_grey(pixels[..., :3].reshape(len(pixels), -1))
-    return to_picture(side_by_side).reshape(*pixels.shape[:2], 3)
+    return pixels if pixels.dtype == np.uint8 else to_picture(_scaled(pixels))
+
+
+def _without_alpha(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim not in (2, 3) or math.prod(pixels.shape[2:]) > 4 or not pixels.size:
+        raise AcquisitionError(
+            f"an array of shape {pixels.shape} is not a grey or colour image: "
+            "give rows, columns and then any channels"
+        )
+    if pixels.shape[2:] not in ((2,), (4,)):
+        return pixels
+    is_padding = not pixels[..., -1].any()
+    return pixels[..., :-1] if is_padding else on_black(pixels)
+
+
+def _scaled(pixels: np.ndarray) -> np.ndarray:
+    darkest = float(pixels.min())
+    brightest = float(pixels.max())
+    if not math.isfinite(brightest - darkest):
+        raise AcquisitionError("some pixels are not finite: replace NaN and infinity")
+    if darkest < 0:
+        pixels = _without_negatives(pixels, darkest, brightest)
+    scaled = pixels.astype(np.float32) / np.float32(white_level(pixels))
+    return np.minimum(scaled, 1, out=scaled) if pixels.dtype.kind == "f" else scaled
+
+
+def _without_negatives(pixels: np.ndarray, darkest: float, brightest: float) -> np.ndarray:
+    if pixels.dtype.kind == "i" and -darkest > _UNDERSHOOT * brightest:
+        # Signed integers have mid-grey at 0.
+        halves = (2 ** (bits - 1) for bits in BIT_DEPTHS)
+        half = next((half for half in halves if -half <= darkest and brightest < half), -darkest)
+        return pixels.astype(np.int64) + int(half)
+    positive = np.maximum(pixels, 0)
+    if (positive - pixels).sum(dtype=float) > _UNDERSHOOT * positive.sum(dtype=float):
+        raise AcquisitionError(
+            f"its pixels are negative down to {darkest:.3g}: scale them to [0, 1]"
+        )
+    return positive
+
+
+def write_png(path: Path, picture: UInt8[np.ndarray, "h w *colours"]) -> None:
+    """Write a PNG file, in half the time that Pillow needs at its quickest."""
+    import imagecodecs
+
+    options = {"filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
+    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(picture), level=1, **options))
 
 
 def resize(

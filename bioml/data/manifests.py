@@ -1,27 +1,46 @@
-"""Manifests: CSV files with a row for each sample."""
+"""Manifests: CSV files or workbooks with a row for each sample."""
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from bioml.data.samples import SPLITS, Sample
+from bioml.data.spellings import one_spelling, ordered_sessions
 from bioml.data.tables import read_rows
 from bioml.runtime.errors import InputError
-from bioml.runtime.files import write_csv
+from bioml.runtime.files import spreadsheet_safe, write_csv
 
-_FILES = ("path", "mask", "points")
+_TRUTH = ("mask", "points")
+_FILES = ("path", *_TRUTH)
 LABELS = ("subject", "person", "session", "split", "template", "label", "second_label")
+ALL_OR_NONE = ("subject", "session", "split")  # If one sample has it, all must.
 
 
 def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subject") -> list[Sample]:
-    """Every row `needs` that column, and without a subject is its own. `volumes` may be folders."""
+    """The samples of a manifest. One without a subject is its own subject.
+
+    Args:
+        manifest: A CSV file or a workbook. Its paths are relative to it.
+        volumes: Whether a path may be a folder of B-scans.
+        needs: The column that every row must fill.
+    """
     rows = dict(read_rows(manifest, _FILES + LABELS))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
-    used = [c for c in ("subject", "session", "split") if any(row.get(c) for row in rows.values())]
+    used = [column for column in ALL_OR_NONE if any(row.get(column) for row in rows.values())]
+    for column in ("subject", "person", "session", "template"):
+        filled = [row for row in rows.values() if row.get(column)]
+        spellings = one_spelling((row[column] for row in filled), f"{manifest}: {column}")
+        if column == "session" and "split" not in used:  # Then the first session enrols.
+            dates = ordered_sessions(set(spellings.values()), manifest)
+            spellings = {name: dates[spelling] for name, spelling in spellings.items()}
+        for row in filled:
+            row[column] = spellings[row[column]]
+    names_in = cache(_names_in)
     samples = []
-    seen: dict[tuple[str, bool], int] = {}
+    first_lines: dict[tuple[str, bool], int] = {}
     for line, row in rows.items():
         where = f"{manifest}, line {line}"
         for column in ("path", needs, *used):
@@ -30,48 +49,104 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
                     f"{where}: no {column}: every row needs one in a '{column}' column"
                 )
         names = {key: row[key].replace("\\", "/") for key in _FILES if row.get(key)}
-        files = {key: manifest.parent / name for key, name in names.items()}
-        for key, file in files.items():
-            if not (file.is_file() or (volumes and file.is_dir())):
-                raise InputError(
-                    f"{where}: no file {names[key]}: paths are relative to the manifest"
-                )
-        name, labels = names["path"], clean_labels(row, where)
+        files = {}
+        for key, name in names.items():
+            file = manifest.parent / name
+            if not file.is_file():
+                file = _as_on_disk(file, names_in)
+                if not (file.is_file() or (volumes and file.is_dir())):
+                    raise InputError(f"{where}: no file {name}: paths are relative to the manifest")
+            files[key] = file
+        name = names["path"]
+        labels = clean_labels({key: _unescaped(cell) for key, cell in row.items()}, where)
         # One file may both train and enrol.
-        role = os.path.normpath(name), labels["split"] == "train"
-        if (first := seen.setdefault(role, line)) != line:
+        role = os.path.normpath(files["path"]), labels["split"] == "train"
+        if (first := first_lines.setdefault(role, line)) != line:
             raise InputError(f"{where}: {name} is also on line {first}: list each image once")
         labels["subject"] = labels["subject"] or name
-        truth = {"mask": files.get("mask"), "points": files.get("points")}
+        truth = {key: files.get(key) for key in _TRUTH}
         samples.append(Sample(name, files["path"], **labels, **truth))  # type: ignore[arg-type]
     check_groups(str(manifest), samples)
     return samples
 
 
-def write_manifest(manifest: Path, samples: Sequence[Sample], folder: Path) -> None:
-    """With the columns that are used, and paths that start from `folder`."""
-    rows = [
-        {
-            key: "./" * (name[0] in "=+-@") + name  # so that it is no formula
-            for key, file in zip(_FILES, (s.source, s.mask, s.points), strict=True)
-            if isinstance(file, Path)
-            and (
-                name := Path(
-                    os.path.relpath(file.parent.resolve() / file.name, folder.resolve())
-                ).as_posix()
-            )
-        }
-        | {key: getattr(s, key) for key in LABELS if getattr(s, key) != s.name}
-        for s in samples
-    ]
-    columns = [c for c in ("path", *LABELS, *_FILES[1:]) if any(row.get(c) for row in rows)]
-    columns += ["subject"] * (len(columns) == 1)  # for the user to fill in
+def _as_on_disk(path: Path, names_in: Callable[[Path], dict[str, str]]) -> Path:
+    """The same path, with accents stored as the disk has them."""
+    if path.exists() or path == path.parent:
+        return path
+    parent = _as_on_disk(path.parent, names_in)
+    if (parent / path.name).exists() or not parent.is_dir():
+        return parent / path.name
+    return parent / names_in(parent).get(_composed(path.name), path.name)
+
+
+def _names_in(folder: Path) -> dict[str, str]:
+    """By their composed form, read as UTF-8 whatever the locale."""
+    names = (entry.name for entry in folder.iterdir())
+    return {_composed(os.fsencode(name).decode(errors="replace")): name for name in names}
+
+
+def _composed(name: str) -> str:
+    """Systems differ in how they store accents, and one name must stay one name."""
+    return unicodedata.normalize("NFC", name)
+
+
+def write_manifest(
+    manifest: Path,
+    samples: Sequence[Sample],
+    folder: Path,
+    extra: Sequence[Mapping[str, object]] = (),
+) -> None:
+    """Write the columns that the samples use, so that they load again with the same labels.
+
+    Args:
+        manifest: The CSV file to write.
+        samples: Samples whose images are files.
+        folder: Where the manifest will lie: paths start from there.
+        extra: Further cells for each sample, by column. They come after the manifest's own.
+    """
+    has_subjects = any(sample.subject not in ("", sample.name) for sample in samples)
+    rows: list[dict[str, object]] = []
+    for sample in samples:
+        labels = {key: _escaped(getattr(sample, key)) for key in LABELS}
+        if not has_subjects:
+            del labels["subject"]
+        files = zip(_FILES, (sample.source, sample.mask, sample.points), strict=True)
+        paths = {key: _relative(file, folder) for key, file in files if isinstance(file, Path)}
+        rows.append({**paths, **labels})
+    columns = [c for c in ("path", *LABELS, *_TRUTH) if any(row.get(c) for row in rows)]
+    if columns == ["path"]:
+        columns.append("subject")  # for the user to fill in
+    if extra:
+        rows = [{**row, **cells} for row, cells in zip(rows, extra, strict=True)]
+        columns = list(dict.fromkeys([*columns, *(key for cells in extra for key in cells)]))
     write_csv(manifest, [columns, *([row.get(c, "") for c in columns] for row in rows)])
 
 
+def _relative(file: Path, folder: Path) -> str:
+    name = Path(os.path.relpath(file.parent.resolve() / file.name, folder.resolve())).as_posix()
+    is_plain = spreadsheet_safe(name) == name and not name[0].isspace()
+    return name if is_plain else f"./{name}"
+
+
+def _is_escaped(text: str) -> bool:
+    """Whether apostrophes stand before what a spreadsheet would run as a formula."""
+    rest = text.lstrip("'")
+    return rest != text and spreadsheet_safe(rest) != rest
+
+
+def _escaped(label: str) -> str:
+    """`write_csv` escapes formulas. A label that only looks escaped needs an apostrophe too."""
+    return f"'{label}" if _is_escaped(label) else label
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if _is_escaped(cell) else cell
+
+
 def clean_labels(row: dict[str, str], where: str) -> dict[str, str]:
-    # Systems differ in how they store accents, and one name must stay one subject.
-    labels = {key: unicodedata.normalize("NFC", row.get(key, "")) for key in LABELS}
+    """Every label of a row, in one spelling."""
+    labels = {key: _composed(row.get(key, "")) for key in LABELS}
     labels["split"] = labels["split"].lower()
     if labels["split"] not in ("", *SPLITS):
         raise InputError(f"{where}: split is '{labels['split']}': use {', '.join(SPLITS)}")
@@ -79,6 +154,7 @@ def clean_labels(row: dict[str, str], where: str) -> dict[str, str]:
 
 
 def check_groups(source: str, samples: Sequence[Sample]) -> None:
+    """Refuse a subject of two people, and a template of two subjects."""
     for group, member in (("subject", "person"), ("template", "subject")):
         members: dict[str, str] = {}
         for sample in samples:

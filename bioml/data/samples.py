@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from bioml.data.folders import list_folder
+from bioml.data.folders import hashed_files
 from bioml.data.images import as_colour, as_grey, read_pixels
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import AcquisitionError, InputError
 
 SPLITS = ("train", "val", "test", "enroll", "probe")
 _MASK_SLACK = 1  # Tools that draw a box past the image's edge leave its mask a pixel larger.
+_MOST_LABELS = 7  # A mask with more grey levels has soft edges, not labels.
 
 
 class Encoded(Settings):
@@ -81,22 +82,25 @@ class Sample:
     def read_mask(self, shape: tuple[int, ...] | None = None) -> Bool[np.ndarray, "h w"]:
         """The true mask of an image of that shape: the pixels nearer its brightest than 0."""
         try:
-            pixels = _pixels(self.mask, "L")
+            pixels = as_grey(_pixels(self.mask, "L"))
         except AcquisitionError as failure:
             raise AcquisitionError(f"its mask: {failure}") from None
         if shape and np.abs(np.subtract(pixels.shape, shape)).max() > _MASK_SLACK:
-            sizes = (" x ".join(map(str, size[::-1])) for size in (pixels.shape, shape))
             raise InputError(
-                f"the mask of {self.name} is {next(sizes)}, and the image {next(sizes)}: "
-                "give each mask its image's size"
+                f"the mask of {self.name} is {pixels.shape[1]} x {pixels.shape[0]}, "
+                f"and the image {shape[1]} x {shape[0]}: give each mask its image's size"
             )
-        mask, levels = pixels > pixels.max() / 2, np.unique(pixels)
-        if 2 < len(levels) < 8 or (mask[[0, 0, -1, -1], [0, -1, 0, -1]].all() and not mask.all()):
+        mask = pixels > pixels.max() / 2
+        has_labels = 2 < len(np.unique(pixels)) <= _MOST_LABELS
+        corners = mask[[0, 0, -1, -1], [0, -1, 0, -1]]
+        if has_labels or (corners.all() and not mask.all()):
             raise InputError(
                 f"the mask of {self.name} has several labels or a bright background: "
                 "make what it marks white, and the rest black"
             )
-        return np.pad(mask, (0, _MASK_SLACK), "edge")[: shape[0], : shape[1]] if shape else mask
+        if not shape:
+            return mask
+        return np.pad(mask, (0, _MASK_SLACK), "edge")[: shape[0], : shape[1]]
 
 
 def data_digest(samples: Iterable[Sample]) -> str:
@@ -118,7 +122,7 @@ def data_digest(samples: Iterable[Sample]) -> str:
 
 
 def scratch_array(shape: tuple[int, ...], dtype: Any, *, like: Sample) -> np.ndarray:
-    """Mapped from a nameless file, as memory may be too small; for arrays, in memory."""
+    """An array that may exceed memory: a temporary file backs it, unless `like` is in memory."""
     if isinstance(like.source, np.ndarray):
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
@@ -146,7 +150,7 @@ def _digest(source: Path | np.ndarray | Settings) -> str:
     elif isinstance(source, Settings):
         content = repr(source).encode()
     elif source.is_dir():
-        content = "".join(map(_digest, list_folder(source).images)).encode()
+        content = "".join(map(_digest, hashed_files(source))).encode()
     else:
         with source.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -84,6 +84,7 @@ def test_a_card_of_prints_is_refused():
 
 
 def test_wsq_files_are_read_and_truncated_ones_refused(tmp_path):
+    pytest.importorskip("wsq")
     pixels = Print(label="W", finger=(2,)).render()
     Image.fromarray(pixels).save(tmp_path / "a.wsq")
     assert np.abs(as_grey(read_pixels(tmp_path / "a.wsq")) - pixels / 255).mean() < 0.06
