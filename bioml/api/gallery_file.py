@@ -4,11 +4,12 @@ import os
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from bioml.runtime.errors import InputError
+from bioml.runtime.files import make_folder
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"BIOM")
@@ -20,6 +21,18 @@ _SCHEMA = (
     "CREATE TABLE templates (subject TEXT, seen INTEGER, template BLOB NOT NULL)",
     "CREATE INDEX by_subject ON templates (subject)",
 )
+_SETTINGS = (
+    "trusted_schema = OFF",
+    "secure_delete = ON",
+    "page_size = 65536",  # Large templates are read twice as fast.
+)
+_CURES = {
+    sqlite3.SQLITE_BUSY: "another job is using it, so try again",
+    sqlite3.SQLITE_CORRUPT: "restore it",
+    sqlite3.SQLITE_FULL: "make room on the disk and in the temporary folder, and try again",
+    sqlite3.SQLITE_NOTADB: "give a gallery, or a new file",
+}
+_FEW_TEMPLATES = 200  # Their names fit in one page of the index.
 
 
 class Entry(NamedTuple):
@@ -40,20 +53,21 @@ class Store:
     """It refuses a file that another `model` filled. Without a path it lives in memory."""
 
     def __init__(self, path: str | Path | None, model: str | None = None) -> None:
-        self._path, self._model = Path(path) if path is not None else None, model
+        self._path = None if path is None else Path(path)
+        self._model = model
         self._memory = None if self._path else sqlite3.connect(":memory:", isolation_level=None)
 
     def __str__(self) -> str:
         return str(self._path or "the gallery")
 
     def check(self) -> None:
-        """That an enrolment would be accepted."""
+        """Refuse a file that an enrolment could not be added to."""
         if self._path and self._path.exists():
             with self._transaction() as database:
                 self._is_filled(database)
 
     def subjects(self) -> dict[str, int]:
-        """How many templates each has."""
+        """The number of templates of each subject."""
         with self._opened() as database:
             return dict(
                 database.execute("SELECT subject, count(*) FROM templates GROUP BY subject")
@@ -62,10 +76,10 @@ class Store:
     def add(self, entries: Iterable[Entry]) -> int:
         """All or none. Return how many templates their subjects did not have yet."""
         if self._path:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            if not self._path.exists():
-                # Closing a descriptor of the file would drop this process's locks on it.
-                os.close(os.open(self._path, os.O_CREAT, 0o600))
+            make_folder(self._path.parent)
+            # Only a new file is opened: closing it drops all of this process's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         with self._transaction("IMMEDIATE") as database:
             filled = self._is_filled(database)
             if self._path:
@@ -81,14 +95,18 @@ class Store:
             ).rowcount
 
     def remove(self, subject: str) -> int:
+        """Erase every byte of a subject, or change nothing. Return how many templates they had."""
         with self._opened("IMMEDIATE") as database:
-            count = database.execute("DELETE FROM templates WHERE subject = ?", (subject,)).rowcount
-            if not count:
-                raise self.unknown(subject)
-            database.execute("COMMIT")
-            # Deleting zeroes the rows, but not the copies that splitting a page once left.
-            database.execute("VACUUM")
-        return count
+            (count,) = database.execute(
+                "SELECT count(*) FROM templates WHERE subject = ?", (subject,)
+            ).fetchone()
+            if count:
+                _rewrite_without(database, subject)
+                return count
+            if _may_hold_remains(database):
+                database.execute("COMMIT")
+                database.execute("VACUUM")
+        raise self.unknown(subject)
 
     def tiles(
         self, size: int, subject: str | None = None
@@ -121,23 +139,18 @@ class Store:
         database = self._memory
         try:
             if self._path:
-                address = f"{self._path.absolute().as_uri()}?mode=rw"
-                database = sqlite3.connect(
-                    address, timeout=_PATIENCE, isolation_level=None, uri=True
-                )
+                # Not a URI: SQLite refuses those that name a host, as a Windows share's does.
+                file = self._path.absolute()
+                database = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None)
             assert database
-            # Pages of 64 KB read large templates twice as fast.
-            for setting in ("trusted_schema = OFF", "secure_delete = ON", "page_size = 65536"):
+            for setting in _SETTINGS:
                 database.execute(f"PRAGMA {setting}")
             with database:
                 database.execute(f"BEGIN {kind}")
                 yield database
         except sqlite3.Error as error:
-            cure = {
-                sqlite3.SQLITE_BUSY: "another job is using it, so try again",
-                sqlite3.SQLITE_NOTADB: "give a gallery, or a new file",
-                sqlite3.SQLITE_CORRUPT: "restore it",
-            }.get(getattr(error, "sqlite_errorcode", 0), "check the file, its folder and the disk")
+            code = getattr(error, "sqlite_errorcode", 0)
+            cure = _CURES.get(code, "check the file, its folder and the disk")
             raise InputError(f"cannot use {self}: {error}: {cure}") from None
         finally:
             if database and self._path:
@@ -161,3 +174,28 @@ class Store:
                 f"{self} was filled by another model: use that one, or enrol into a new gallery"
             )
         return True
+
+
+def _rewrite_without(database: sqlite3.Connection, subject: str) -> None:
+    """Deleting rows zeroes them, but not the copies that splitting a page once left.
+
+    Emptying the table zeroes all its pages, and unlike VACUUM it can be part of a transaction.
+    """
+    database.execute("PRAGMA temp.page_size = 65536")
+    database.execute("PRAGMA temp.secure_delete = OFF")  # It holds only those who stay.
+    database.execute(
+        "CREATE TEMP TABLE others AS SELECT * FROM templates WHERE subject != ? ORDER BY rowid",
+        (subject,),
+    )
+    database.execute("DELETE FROM templates")
+    database.execute("INSERT INTO templates SELECT * FROM others")
+    database.execute("DROP TABLE others")
+
+
+def _may_hold_remains(database: sqlite3.Connection) -> bool:
+    """Whether rows may have been deleted without a rewrite, as 0.3.0 did on a full disk."""
+    count, last_row, free_pages = database.execute(
+        "SELECT count(*), ifnull(max(rowid), 0), (SELECT * FROM pragma_freelist_count) "
+        "FROM templates"
+    ).fetchone()
+    return count != last_row or free_pages > 0 or count > _FEW_TEMPLATES
