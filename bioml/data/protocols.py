@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,16 @@ from pydantic import Field
 from bioml.data.samples import Sample
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError
+
+_DAY_OR_MONTH_FIRST = r"(?<![\d./-])\d\d?[./-]\w+[./-]\d\d|(?<![\d_])\d\d?_\d\d?_\d{4}"
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    "|oct(ober)?|nov(ember)?|dec(ember)?"
+)
+_UNORDERED_DATE = re.compile(
+    rf"{_DAY_OR_MONTH_FIRST}|\d[-. /]?({_MONTHS})(?![a-z])|(?<![a-z])({_MONTHS})[-. /]?\d", re.I
+)
+_HOLDOUT_FOLDS = 5
 
 
 class Protocol(Settings):
@@ -41,7 +52,12 @@ class Split:
 
     @property
     def training(self) -> list[Sample]:
-        return self.train or self.enroll + (self.dev.enroll if self.dev else [])
+        """The `train` rows; or the enrolled images, but for those that probe too."""
+        if self.train:
+            return self.train
+        groups = [self, self.dev] if self.dev else [self]
+        enrolled = [sample for group in groups for sample in group.enroll]
+        return _without_files(enrolled, [sample for group in groups for sample in group.probe])
 
     @property
     def held_out(self) -> list[Sample]:
@@ -52,8 +68,10 @@ class Split:
 
 def make_splits(samples: Sequence[Sample], protocol: Protocol, seed: int) -> list[Split]:
     """One split, or one for each repeat and fold."""
-    if protocol != Protocol() and any(s.dev or s.pairs for s in samples):
-        raise InputError("a Bob protocol with groups or pairs is used as it is: unset protocol.*")
+    if protocol != Protocol() and any(sample.dev for sample in samples):
+        raise InputError("a Bob protocol with two groups is used as it is: unset protocol.*")
+    if protocol != Protocol(folds=protocol.folds) and any(sample.pairs for sample in samples):
+        raise InputError("this Bob protocol sets its own pairs: unset protocol.*, but for folds")
     if protocol.repeats:
         marked = marked_split(samples)
         tested = [sample for sample in samples if sample.split not in ("train", "val")]
@@ -85,7 +103,7 @@ def holdout_splits(samples: Sequence[Sample], folds: int | None, seed: int) -> l
     owners = len({sample.owner for sample in samples})
     if owners == 1:
         return [Split(list(samples), [], [], [], "one subject, for training")]
-    first, *_ = _folds(pool, min(owners, 5), seed, least=1)
+    first, *_ = _folds(pool, min(owners, _HOLDOUT_FOLDS), seed, least=1)
     return [replace(first, description="a fifth of the subjects, drawn at random, are tested")]
 
 
@@ -107,6 +125,12 @@ def evenly_by_subject(samples: Sequence[Sample], most: int) -> list[Sample]:
     return sorted(ranks, key=lambda s: (ranks[s], s.digest))[:most]
 
 
+def unordered_sessions(samples: Iterable[Sample]) -> list[str]:
+    """The sessions that are dates which do not sort by time, such as 05/01/2024 and 5 Jan 2024."""
+    sessions = sorted({sample.session for sample in samples})
+    return list(filter(_UNORDERED_DATE.search, sessions)) if len(sessions) > 1 else []
+
+
 def shuffled_owners(samples: Iterable[Sample], seed: int) -> list[str]:
     owners = sorted({sample.owner for sample in samples})
     return [owners[n] for n in np.random.default_rng(seed).permutation(len(owners))]
@@ -116,10 +140,29 @@ def marked_split(samples: Sequence[Sample]) -> Split:
     def group(dev: bool) -> Split:
         own = (s for s in samples if s.dev == dev or s.split == "train")
         rows = defaultdict(list, group_by(own, lambda sample: sample.split))
-        sides = rows["train"], rows["enroll"], rows["probe"] + rows["test"], rows["val"]
-        return Split(*sides, "the data's own split", marked=True)
+        probe = rows["probe"] + rows["test"]
+        description = "the data's own split"
+        return Split(rows["train"], rows["enroll"], probe, rows["val"], description, marked=True)
 
     return replace(group(False), dev=group(True) if any(s.dev for s in samples) else None)
+
+
+def with_gallery(samples: list[Sample]) -> list[Sample]:
+    """Where folders `train` and `test` hold the same subjects, one enrols and the other probes."""
+    subjects = defaultdict(list)
+    for sample in samples:
+        subjects[sample.split].append(sample.subject)
+    if subjects["enroll"] or set(subjects["train"]).isdisjoint(subjects["test"]):
+        return samples
+    renamed = {"train": "enroll", "test": "probe"}
+    if len(set(subjects["val"])) == len(subjects["val"]):
+        renamed["val"] = "enroll"  # One image a subject gives no genuine pair to validate on.
+    return [replace(sample, split=renamed.get(sample.split, sample.split)) for sample in samples]
+
+
+def _without_files(samples: list[Sample], others: list[Sample]) -> list[Sample]:
+    files = {other.source for other in others if isinstance(other.source, Path)}
+    return [s for s in samples if not (isinstance(s.source, Path) and s.source in files)]
 
 
 def _with_strangers(split: Split, share: float, seed: int) -> Split:
@@ -138,17 +181,16 @@ def _by_session(samples: Sequence[Sample]) -> Split:
     def in_time(session: str) -> str:
         return re.sub(r"\d+", lambda number: number[0].zfill(20), session)
 
-    for sample in samples:
-        if re.search(r"(?<![\d./-])\d\d?[./-]\w+[./-]\d\d", sample.session):
-            raise InputError(
-                f"session {sample.session} cannot be put in order: write dates as YYYY-MM-DD"
-            )
+    if dates := unordered_sessions(samples):
+        raise InputError(f"session {dates[0]} cannot be put in order: write dates as YYYY-MM-DD")
     enrolled: set[Sample] = set()
     for own in group_by(samples, lambda sample: sample.subject).values():
         first = min((sample.session for sample in own), key=in_time)
         enrolled.update(sample for sample in own if sample.session == first)
     firsts = sorted({sample.session for sample in enrolled}, key=in_time)
-    listed = ", ".join(firsts[:3]) + " ..." * (len(firsts) > 3)
+    listed = ", ".join(firsts[:3])
+    if len(firsts) > 3:
+        listed += " ..."
     return _enrolling(samples, enrolled, f"each subject's first session enrols ({listed})")
 
 
@@ -166,12 +208,13 @@ def _at_random(samples: Sequence[Sample], count: int | None, seed: int, repeat: 
 
 
 def _enrolling(samples: Sequence[Sample], enrolled: set[Sample], description: str) -> Split:
-    enroll, probe = ([s for s in samples if (s in enrolled) == side] for side in (True, False))
+    enroll = [sample for sample in samples if sample in enrolled]
+    probe = [sample for sample in samples if sample not in enrolled]
     return Split([], enroll, probe, [], description)
 
 
 def _folds(split: Split, count: int, seed: int, least: int = 2) -> Iterable[Split]:
-    tested = split.enroll + split.probe
+    tested = split.enroll + _without_files(split.probe, split.enroll)
     owners = shuffled_owners(tested, seed)
     if len(owners) < least * count:
         raise InputError(

@@ -67,8 +67,10 @@ def test_dates_of_unknown_order_are_refused():
     assert (
         "2023-12-28" in make_splits(dated("2024-01-05", "2023-12-28"), Protocol(), 0)[0].description
     )
-    with pytest.raises(InputError, match="YYYY-MM-DD"):
-        make_splits(dated("05/01/2024", "28/12/2023"), Protocol(), 0)
+    for dates in (("05/01/2024", "28/12/2023"), ("5 Jan 2024", "x"), ("May 2024", "April 2025")):
+        with pytest.raises(InputError, match="YYYY-MM-DD"):
+            make_splits(dated(*dates), Protocol(), 0)
+    assert "(marker 1)" in make_splits(dated("marker 2", "marker 1"), Protocol(), 0)[0].description
 
 
 @pytest.mark.parametrize("folds", [None, 3])

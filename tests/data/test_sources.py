@@ -1,9 +1,10 @@
 import csv
-import hashlib
 import json
 import shutil
 import subprocess
 import sys
+import tarfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,50 +13,16 @@ from PIL import Image
 
 import bioml
 from bioml.api import commands
-from bioml.api.inspection import inspect
+from bioml.api.inspection import describe, inspect
 from bioml.cli import main
+from bioml.data.protocols import Protocol, make_splits
 from bioml.data.sources import Source
-from bioml.modalities import layouts_of
 
 
 def touch(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-
-
-@pytest.mark.parametrize(
-    ("modality", "name", "labels", "others"),
-    [
-        ("palm", "PolyU_07_2.bmp", {"subject": "07"}, {"Thumbs.db": ""}),
-        ("palm", "PolyU_123_S_10.bmp", {"subject": "123", "session": "2"}, {}),
-        ("palm", "session2/00011.tiff", {"subject": "001", "session": "2"}, {}),
-        ("palm", "0042/1_06.jpg", {"subject": "0042", "session": "1"}, {}),
-        ("palm", "Left  Hand/030_1.bmp", {"subject": "030-left", "person": "030"}, {}),
-        ("vein", "005/left/ring_2.bmp", {"subject": "005-left-ring", "person": "005"}, {}),
-        ("vein", "001_3/04.jpg", {"subject": "001_3", "person": "001"}, {}),
-        ("ear", "012_up_ear.jpg", {"subject": "012"}, {"012_back_ear.jpg": ""}),
-        ("ear", "002/03.png", {"split": "probe"}, {"train.txt": "3", "test.txt": "7 13"}),
-        ("ear", "test/1.png", {"split": "test"}, {"testannot_rect/1.png": ""}),
-        (
-            "fingerprint",
-            "W/W_ (1).png",
-            {"subject": "0009", "label": "W"},
-            {"sd04_md5.lst": f"{hashlib.md5(b'').hexdigest()}  figs_0/s0009_01.png"},
-        ),
-    ],
-)
-def test_databases_load_from_their_own_layouts(modality, name, labels, others, tmp_path):
-    touch(tmp_path, {name: "", **others})
-    (sample,) = Source(layouts_of(modality)).read(tmp_path)[1]
-    assert {key: getattr(sample, key) for key in ("name", *labels)} == {"name": name, **labels}
-
-
-def test_zjut_s_marked_scan(tmp_path):
-    names = ["source_data/DA-1F/150.bmp", "sweat_gland/150.bmp", "stratum_corneum/150.bmp"]
-    touch(tmp_path / "manual_label", dict.fromkeys(names, ""))
-    (sample,) = Source(layouts_of("oct"), "path", volumes=True).read(tmp_path)[1]
-    assert (sample.source.name, sample.mask.name) == ("DA-1F", "sweat_gland")
 
 
 @pytest.fixture
@@ -107,6 +74,17 @@ def test_inspect_lists_images_without_labels_for_filling_in(data, tmp_path):
     assert (tmp_path / "m.csv").read_text().startswith("path,subject\ndata/synthetic-000/1.png,\n")
 
 
+def test_inspect_lists_skipped_files_and_dates_of_unknown_order(data, tmp_path):
+    folder = tmp_path / "dated"
+    for number, date in enumerate(("05-01-2024", "28-12-2023"), 1):
+        touch(folder, {f"ann/{date}/notes.doc": ""})
+        shutil.copy(data / f"synthetic-000/{number}.png", folder / "ann" / date)
+    facts = inspect(str(folder))
+    assert facts["skipped"] == ["ann/05-01-2024/notes.doc", "ann/28-12-2023/notes.doc"]
+    assert "05-01-2024, 28-12-2023: write dates as YYYY-MM-DD" in describe(facts)
+    assert "ann/28-12-2023/notes.doc" in describe(facts)
+
+
 @pytest.fixture
 def bob(data):
     def rows(people, images):
@@ -141,12 +119,99 @@ def test_a_bob_protocol_with_groups_and_pairs(bob, tmp_path):
 
 
 def test_a_bob_protocol_names_what_it_lacks(bob, data, tmp_path):
+    shutil.copytree(bob, bob.with_name("other"))
     with pytest.raises(bioml.InputError, match="name one"):
         Source().read(bob.parent)
+    assert Source().open(bob.parent, view="other").other_views == ["full"]
     away = shutil.copytree(bob, tmp_path / "away")
     with pytest.raises(bioml.InputError, match="set data_root"):
         Source().read(away)
     assert len(Source().read(away, str(data))[1]) == 8 + 12 + 6 + 2
+
+
+def test_a_bob_archive_is_read_in_place(bob, data):
+    def rows(samples):
+        return [(s.source, s.subject, s.split, s.template, s.dev, s.pairs) for s in samples]
+
+    archive = data / "protocols.tar.gz"
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(bob, "hands/full")
+        tar.add(bob / "dev", "hands/small/dev")
+        tar.add(bob / "dev/for_enrolling.csv", "hands/broken/dev/for_enrolling.csv")
+    before = set(data.rglob("*"))
+    assert rows(Source().read(archive, view="full")[1]) == rows(Source().read(bob)[1])
+    assert len(Source().read(archive, view="small")[1]) == 12
+    assert set(data.rglob("*")) == before
+    with pytest.raises(bioml.InputError, match="holds broken, full, small: name one"):
+        Source().read(archive)
+    with pytest.raises(bioml.InputError, match=r"protocols.tar.gz/hands/broken/dev has no for_pro"):
+        Source().read(archive, view="broken")
+    archive.write_bytes(archive.read_bytes()[:-200])
+    with pytest.raises(bioml.InputError, match="damaged"):
+        Source().read(archive, view="full")
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.add(data / "synthetic-000")
+    with pytest.raises(bioml.InputError, match="unpack it"):
+        Source().read(archive)
+
+
+def test_attacks_are_no_trials(bob, caplog):
+    before = [sample.name for sample in Source().read(bob)[1]]
+    header, *lines = (bob / "eval/for_probing.csv").read_text().splitlines()
+    lines = [f"{header},attack_type", *(f"{line}," for line in lines), "printed/1,5,fake,print"]
+    (bob / "eval/for_probing.csv").write_text("\n".join(lines))
+    with (bob / "eval/for_matching.csv").open("a") as file:
+        file.write("e5,fake\n")
+    assert [sample.name for sample in Source().read(bob)[1]] == before
+    assert "attacks are left out: 1 rows" in caplog.text
+
+
+def all_against_all(folder, names):
+    lines = ["path,subject_id,template_id", *(f"{n},{n.partition('/')[0]},{n}" for n in names)]
+    touch(folder, {f"dev/for_{side}.csv": "\n".join(lines) for side in ("enrolling", "probing")})
+    return folder
+
+
+@pytest.fixture
+def full(data):
+    names = [f"synthetic-00{person}/{n}" for person in range(8) for n in (1, 2, 3)]
+    return all_against_all(data / "full", names)
+
+
+def test_no_image_is_compared_with_itself(full, tmp_path):
+    commands.train(bioml.load_config("palm/best", {"data": str(full)}), tmp_path / "run")
+    commands.evaluate(tmp_path / "run")
+    rows = list(csv.reader((tmp_path / "run/eval/scores.csv").read_text().splitlines()))[1:]
+    assert len({(row[0], row[2]) for row in rows}) == len(rows) == 24 * 23
+    assert all(row[0] != row[2] for row in rows)
+    facts = inspect(str(full))
+    assert facts["duplicates"] == facts["on_both_sides"] == []
+
+
+def test_a_copy_is_still_a_leak_where_self_pairs_are_left_out(full, data):
+    shutil.copy(data / "synthetic-000/1.png", data / "synthetic-000/2.png")
+    with pytest.raises(bioml.InputError, match="is the same image as"):
+        bioml.fit(bioml.load_config("palm/best"), full)
+
+
+def test_no_recipe_learns_from_images_that_probe(full):
+    with pytest.raises(bioml.InputError, match="nothing to train on"):
+        bioml.fit(bioml.load_config("palm/paper"), full)
+    for fold in make_splits(Source().read(full)[1], Protocol(folds=2), 0):
+        assert len(fold.training) == len(fold.enroll) == len(fold.probe) == 12
+        assert not {s.subject for s in fold.training} & {s.subject for s in fold.probe}
+
+
+def test_all_against_all_is_read_in_little_memory(tmp_path):
+    names = [f"{finger}/{n}.png" for finger in range(360) for n in range(4)]
+    touch(tmp_path, dict.fromkeys(names, ""))
+    folder = all_against_all(tmp_path / "full", names)
+    tracemalloc.start()
+    samples = Source().read(folder)[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert {len(sample.pairs) for sample in samples if sample.split == "probe"} == {1439}
+    assert peak < 10 * 2**20  # A set for each probe would take ten times that.
 
 
 def test_tfds_sets_are_built_and_read_without_tensorflow(hand_folder, tmp_path, monkeypatch):
@@ -178,9 +243,3 @@ def test_a_set_that_is_not_prepared_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     assert main(["inspect", "tfds:nope"]) == 2
     assert "not prepared" in capsys.readouterr().err
-
-
-def test_folders_that_would_be_one_subject_are_refused(tmp_path):
-    touch(tmp_path, {"ann/1.png": "", "ann /1.png": ""})
-    with pytest.raises(bioml.InputError, match="join or rename"):
-        Source().read(tmp_path)

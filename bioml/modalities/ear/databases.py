@@ -4,32 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bioml.data.layouts import Layout, by_names
+from bioml.data.layouts import Contents, Layout, by_names, with_one_view
 from bioml.data.samples import Sample
 from bioml.runtime.text import read_text
 
-_AWE_CROPS = by_names("AWE", r"(\d{3})/\d\d", lambda m: {"subject": m[1]})
+_AWE_CROPS = by_names("AWE", r"(\d{3})/\d\d", lambda m: {"subject": m[1]}, common_names=True)
+_AWE_IMAGES = 10  # of one person
 
 
-def _awe(folder: Path, names: Sequence[str]) -> list[Sample]:
-    """`test.txt` numbers the probes, ten to a person."""
+def _awe(folder: Path, names: Sequence[str]) -> Contents:
+    """`test.txt` lists the probes by their places in the whole database."""
     if not all((folder / name).is_file() for name in ("train.txt", "test.txt")):
-        return []
-    probes = read_text(folder / "test.txt").split()
-    return [
-        replace(s, split="probe" if str(number) in probes else "enroll")
-        for s in _AWE_CROPS.read(folder, names)
-        for number in [10 * (int(s.subject) - 1) + int(Path(s.name).stem)]
-    ]
+        return Contents({})
+    probes = set(read_text(folder / "test.txt").split())
+
+    def with_split(sample: Sample) -> Sample:
+        place = _AWE_IMAGES * (int(sample.subject) - 1) + int(Path(sample.name).stem)
+        return replace(sample, split="probe" if str(place) in probes else "enroll")
+
+    crops = _AWE_CROPS.read(folder, names)
+    views = {view: list(map(with_split, samples)) for view, samples in crops.views.items()}
+    return Contents(views, crops.strays)
 
 
 def _awe_photos(folder: Path, names: Sequence[str]) -> list[Sample]:
-    return [
-        Sample(name, folder / name, name, split=split, mask=mask)
-        for name in names
-        for split, _, file in [name.partition("/")]
-        if split in ("train", "test") and (mask := folder / f"{split}annot_rect" / file).is_file()
-    ]
+    samples = []
+    for name in names:
+        split, _, file = name.partition("/")
+        mask = folder / f"{split}annot_rect" / file
+        if split in ("train", "test") and mask.is_file():
+            samples.append(Sample(name, folder / name, name, split=split, mask=mask))
+    return samples
 
 
 LAYOUTS = (
@@ -39,5 +44,5 @@ LAYOUTS = (
         lambda m: None if m[2] == "back" else {"subject": m[1]},  # That is the other ear.
     ),
     Layout("AWE", _awe),
-    Layout("AWE's whole photos", _awe_photos),
+    with_one_view("AWE's whole photos", _awe_photos),
 )

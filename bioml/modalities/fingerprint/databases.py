@@ -1,12 +1,15 @@
-"""NIST's fingerprint databases in their own layouts, and the names of the classes."""
+"""Public fingerprint databases in their own layouts, and the names of the classes."""
 
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bioml.data.layouts import Layout, read_subfolders
+from bioml.data.folder_words import split_of
+from bioml.data.layouts import by_names, with_one_view
 from bioml.data.samples import Sample
+from bioml.data.subfolders import read_classes
 from bioml.runtime.errors import InputError
 from bioml.runtime.text import read_text
 
@@ -41,10 +44,10 @@ def _sd4(folder: Path, names: Sequence[str]) -> list[Sample]:
             numbered = _SD4_NAME.fullmatch(original.get(digest, ""))
         if numbered and (notes := path.with_suffix(".txt")).is_file():
             first, second = _sd4_labels(notes)
+            sample = Sample(name, path, label=first, second_label=second)
         else:
-            first, second = read_subfolders(folder, [name], "label")[0].label, ""
-        subject = numbered[1] if numbered else name
-        samples.append(Sample(name, path, subject, label=first, second_label=second))
+            (sample,) = read_classes(folder, [name])
+        samples.append(replace(sample, subject=numbered[1] if numbered else name))
     return samples
 
 
@@ -60,8 +63,11 @@ def _sd4_labels(notes: Path) -> tuple[str, str]:
 
 def _classes(folder: Path, names: Sequence[str]) -> list[Sample]:
     """Two folders, left and right, could as well be hands."""
-    letters = {class_letter(name.partition("/")[0]) for name in names}
-    return [] if None in letters or len(letters) < 3 else read_subfolders(folder, names, "label")
+    letters = set()
+    for name in names:
+        top, _, below = name.partition("/")
+        letters.add(class_letter(below.partition("/")[0] if split_of(top) else top))
+    return [] if None in letters or len(letters) < 3 else read_classes(folder, names)
 
 
 def _wsq_references(folder: Path, names: Sequence[str]) -> list[Sample]:
@@ -71,8 +77,26 @@ def _wsq_references(folder: Path, names: Sequence[str]) -> list[Sample]:
     return [Sample(name, folder / name, Path(name).stem) for name in names]
 
 
+def _fvc(match: re.Match[str]) -> dict[str, str]:
+    """Sets A and B of a database number their fingers on from each other."""
+    view = "-".join(filter(None, (match["year"], match["database"])))
+    return {"subject": match["finger"], "view": view}
+
+
 LAYOUTS = (
-    Layout("NIST SD4", _sd4),
-    Layout("NIST's WSQ reference images", _wsq_references),
-    Layout("one subfolder a fingerprint class", _classes),
+    with_one_view("NIST SD4", _sd4),
+    with_one_view("NIST's WSQ reference images", _wsq_references),
+    by_names(
+        "FVC",
+        r"(?:fvc[-_ ]?(?P<year>\d{4})(?:/dbs/|[-_ /])?)?(?P<database>db[1-4])(?:[-_ ]?[ab])?/"
+        r"(?P<finger>\d{1,3})_\d\d?",
+        _fvc,
+        preferred=("db1", "db2", "db3", "db4"),
+    ),
+    by_names(
+        "CASIA-FingerprintV5",
+        r"(?:\d{3}/[LR]/)?((\d{3})_[LR][0-3])_[0-4]",
+        lambda m: {"subject": m[1], "person": m[2]},
+    ),
+    with_one_view("one subfolder a fingerprint class", _classes),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bioml.data.layouts import Layout
+from bioml.data.layouts import with_one_view
 from bioml.data.samples import Sample
 
 
@@ -13,11 +13,12 @@ def _zjut(folder: Path, _: Sequence[str]) -> list[Sample]:
     scans = sorted(path for path in marked.glob("source_data/*") if path.is_dir())
     if not (masks := marked / "sweat_gland").is_dir():
         return []
-    return [
-        Sample(scan.relative_to(folder).as_posix(), scan, scan.name, mask=mask)
-        for scan in scans
-        if (mask := masks if len(scans) == 1 else masks / scan.name).is_dir()
-    ]
+    samples = []
+    for scan in scans:
+        mask = masks if len(scans) == 1 else masks / scan.name
+        if mask.is_dir():
+            samples.append(Sample(scan.relative_to(folder).as_posix(), scan, scan.name, mask=mask))
+    return samples
 
 
-LAYOUTS = (Layout("ZJUT-EIFD", _zjut),)
+LAYOUTS = (with_one_view("ZJUT-EIFD", _zjut),)
