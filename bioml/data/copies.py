@@ -1,42 +1,60 @@
-"""One picture in several files, even in several formats."""
+"""Finding one picture in several files: copied, converted, recompressed or rescaled.
+
+`signatures` proposes a few look-alikes of each image, and `likeness` then judges those in full.
+"""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bioml.data.images import as_grey, to_picture
+from bioml.data.likeness import distance, is_one_capture, may_be_converted, read_picture, suffix_of
 from bioml.data.protocols import Split
 from bioml.data.samples import Sample
+from bioml.data.signatures import Signature, look_alikes, signature
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
 
+__all__ = ["Signature", "copies_among", "find_copies", "leaks", "signature", "without_leaks"]
+
 Pictured = dict[Sample, str]  # a hash of what each sample shows
 
-
-@dataclass(frozen=True)
-class Signature:
-    """What is kept of an image to find its copies. A volume's is `Signature(sample.digest)`."""
-
-    digest: str
-
-
-def signature(pixels: np.ndarray) -> Signature | None:
-    """None for a blank image: those fail anyway, and are not copies of each other."""
-    digest = picture_digest(pixels)
-    return Signature(digest) if digest else None
+_FEW = 0.01  # of the tested samples
 
 
 def find_copies(signatures: Mapping[Sample, Signature | None]) -> list[list[Sample]]:
-    """The groups of samples that show one picture, in the order given."""
-    return copies({sample: found.digest for sample, found in signatures.items() if found})
+    """The groups of samples that show one picture, in the order given.
+
+    Samples that look alike are read again. All hosts must call it.
+    """
+    signed = {sample: found for sample, found in signatures.items() if found}
+    distinct: dict[str, Sample] = {}
+    for sample, found in signed.items():
+        distinct.setdefault(found.digest, sample)
+    samples = list(distinct.values())
+    label_of = dict(zip(distinct, _pictures(samples, [signed[s] for s in samples]), strict=True))
+    groups = defaultdict(list)
+    for sample, found in signed.items():
+        groups[label_of[found.digest]].append(sample)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def copies_among(samples: Sequence[Sample], *, volumes: bool = False) -> list[list[Sample]]:
-    """Read the samples and group the copies. What cannot be read is left out."""
-    return copies(picture_digests(samples, volumes=volumes))
+    """Read the samples and group the copies. Volumes are compared byte for byte.
+
+    What cannot be read is left out.
+    """
+
+    def sign(sample: Sample) -> Signature | None:
+        try:
+            return Signature(sample.digest) if volumes else signature(sample.pixels())
+        except AcquisitionError:
+            return None
+
+    return find_copies(dict(zip(samples, spread(sign, samples, "Looking for copies"), strict=True)))
 
 
 def picture_digest(pixels: np.ndarray) -> str:
@@ -83,14 +101,64 @@ def leaks(split: Split, groups: Sequence[list[Sample]]) -> Iterator[tuple[Sample
 def without_leaks(
     split: Split, groups: Sequence[list[Sample]], source: str
 ) -> tuple[Split, list[str]]:
-    """A split that the data itself marks is refused. From any other, the copies are left out."""
+    """The split without its tested copies, and a remark on each.
+
+    A split that the data itself marks is refused instead, unless its copies are few and altered.
+    Published databases hold such copies, which their users cannot see.
+    """
     found = dict(leaks(split, groups))
-    if found and split.marked:
+    if found and split.marked and not _can_be_left_out(found, split):
         copy, original = next(iter(found.items()))
         raise InputError(
             f"{source}: {copy.name} ({copy.split}) is the same image as {original.name} "
             f"({original.split}): remove one. 'bioml inspect' lists all duplicates"
         )
-    probe, val = ([s for s in side if s not in found] for side in (split.probe, split.val))
+    probe = [sample for sample in split.probe if sample not in found]
+    val = [sample for sample in split.val if sample not in found]
     remarks = [f"Not tested: {a.name} is a duplicate of {b.name}." for a, b in found.items()]
     return replace(split, probe=probe, val=val), remarks
+
+
+def _can_be_left_out(originals: Mapping[Sample, Sample], split: Split) -> bool:
+    tested = {*split.probe, *split.val}
+    if len(originals) > _FEW * len(tested) or not tested.issuperset(originals):
+        return False
+    return not any(
+        copy.digest == original.digest or np.array_equal(copy.read(), original.read())
+        for copy, original in originals.items()
+    )
+
+
+def _pictures(samples: Sequence[Sample], signatures: Sequence[Signature]) -> list[int]:
+    """A number for each sample, which its copies share."""
+    alike = look_alikes(signatures, [suffix_of(sample) for sample in samples])
+    if not alike:
+        return list(range(len(samples)))
+    from scipy.cluster.hierarchy import DisjointSet
+
+    def judge(index: int) -> list[tuple[int, int, float]]:
+        """Each (copy, source, distance). The distance is 0 where they surely are one capture."""
+        links = []
+        picture = read_picture(samples[index])
+        for other_index in alike[index]:
+            other = read_picture(samples[other_index])
+            if is_one_capture(picture, other):
+                links.append((index, other_index, 0.0))
+            elif may_be_converted(picture, other):
+                links.append((index, other_index, distance(picture.grey, other.grey)))
+            elif may_be_converted(other, picture):
+                links.append((other_index, index, distance(picture.grey, other.grey)))
+        return links
+
+    links = [
+        link for found in spread(judge, list(alike), "Comparing look-alikes") for link in found
+    ]
+    pictures = DisjointSet(range(len(samples)))
+    placed = set()
+    for copy, source, apart in sorted(links, key=lambda link: link[2]):
+        # A converted copy joins its nearest source alone, lest it tie a burst's frames together.
+        if apart == 0 or (apart <= 1 and copy not in placed):
+            pictures.merge(copy, source)
+        if apart > 0:
+            placed.add(copy)
+    return [pictures[index] for index in range(len(samples))]
