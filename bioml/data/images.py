@@ -8,7 +8,7 @@ from typing import BinaryIO, SupportsInt
 
 import numpy as np
 from jaxtyping import Float, Shaped, UInt8
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from bioml.data.channels import BIT_DEPTHS, is_grey, luma, on_black, white_level
 from bioml.data.formats import IMAGE_SUFFIXES, PILLOW_FORMATS, Role, advice
@@ -104,28 +104,42 @@ def _check_size(pixels: int, frames: int) -> None:
         raise UnreadableError(f"it holds {frames} frames or pages: save each as a file of its own")
 
 
-def _with_all_bits(file: Image.Image, stream: BinaryIO) -> Image.Image:
+def _with_all_bits(file: ImageFile.ImageFile, stream: BinaryIO) -> Image.Image:
     """Of 16-bit colour Pillow keeps only the high byte, which is four bits of twelve."""
-    deep_png = file.format == "PNG" and ";16" in str(getattr(file, "tile", ""))
-    if file.mode not in ("LA", "RGB", "RGBA") or not (deep_png or file.format == "JPEG2000"):
+    pixels = _deep_colours(file, stream) if file.mode in ("LA", "RGB", "RGBA") else None
+    if pixels is None:
         return file
-    import imagecodecs
-
-    orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-    stream.seek(0)
-    content = stream.read()
-    pixels = imagecodecs.png_decode(content) if deep_png else imagecodecs.jpeg2k_decode(content)
     if pixels.shape[2] in (2, 4):
         pixels = on_black(pixels)
     image = Image.fromarray(_in_mode(pixels, "RGB"))
+    orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
     image.getexif()[ExifTags.Base.Orientation] = orientation
     return image
+
+
+def _deep_colours(file: ImageFile.ImageFile, stream: BinaryIO) -> np.ndarray | None:
+    """A file's own values, if it may have 16 bits a colour."""
+    if (
+        file.format == "PPM"
+        and file.tile[0].codec_name == "ppm"
+        and "65535" in str(file.tile[0].args)
+    ):
+        stream.seek(file.tile[0].offset)
+        values = np.frombuffer(stream.read(), ">u2", count=file.height * file.width * 3)
+        return values.astype(np.uint16).reshape(file.height, file.width, 3)
+    if file.format == "JPEG2000" or (file.format == "PNG" and ";16" in str(file.tile)):
+        import imagecodecs
+
+        stream.seek(0)
+        decode = imagecodecs.png_decode if file.format == "PNG" else imagecodecs.jpeg2k_decode
+        return decode(stream.read())
+    return None
 
 
 def _in_mode(pixels: Shaped[np.ndarray, "h w colours"], mode: str) -> np.ndarray:
     """Colour gets eight bits, and grey keeps its own."""
     pixels = pixels[..., 0] if is_grey(pixels) else as_colour(pixels)
-    if pixels.dtype != np.uint8:
+    if pixels.dtype != np.uint8 or (pixels.ndim == 2 and mode == "L"):
         return pixels
     return np.asarray(Image.fromarray(pixels).convert(mode))
 

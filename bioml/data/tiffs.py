@@ -32,7 +32,7 @@ _COLOUR_CHANNELS = {
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.PALETTE: 1,
     PHOTOMETRIC.RGB: 3,
-    PHOTOMETRIC.YCBCR: 3,  # only in JPEG, whose decoder gives RGB
+    PHOTOMETRIC.YCBCR: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
 
@@ -58,10 +58,15 @@ class Tiff:
 
     def __init__(self, file: tifffile.TiffFile) -> None:
         self.file = file
-        self._pages = [n for n, page in enumerate(file.pages) if not _is_preview(page)]
-        self.first: Any = file.pages[self._pages[0]]
+        file.pages.cache = True
+        self._pages: list[Any] = [page for page in file.pages if not _is_preview(page)]
+        if not self._pages:
+            raise ValueError("it holds no picture")
+        self.first = self._pages[0]
         # Past 4 GB, ImageJ lists only the first page, and the others follow its pixels.
-        self._unlisted = len(file.pages) == 1 and not file.is_ome and file.series[0].is_truncated
+        may_be_unlisted = len(file.pages) == 1 and (file.is_imagej or file.is_shaped or file.is_stk)
+        self._unlisted = may_be_unlisted and file.series[0].is_truncated
+        self._orientation = self.first.tags.valueof(ExifTags.Base.Orientation)
         self._decoded: tuple[int, np.ndarray] | None = None
 
     def __len__(self) -> int:
@@ -74,7 +79,7 @@ class Tiff:
         """Pillow knows more colour spaces and old compressions, but misreads deep pixels."""
         page = self.first
         if page.photometric == PHOTOMETRIC.YCBCR:
-            return bool(page.compression == tifffile.COMPRESSION.JPEG)
+            return _decodes_to_rgb(page)
         return (
             page.photometric in _COLOUR_CHANNELS
             and page.compression in tifffile.TIFF.DECOMPRESSORS
@@ -116,9 +121,8 @@ class Tiff:
         if self._decoded is None or self._decoded[0] != index:
             self._decoded = index, self._decode(index)
         separate = self._decoded[1][:, depth]
-        pixels = np.moveaxis(separate, 0, 2).reshape(*separate.shape[1:3], -1)
-        orientation = self.first.tags.valueof(ExifTags.Base.Orientation)
-        transpose, row_step, column_step = _ORIENTATIONS.get(orientation, (False, 1, 1))
+        pixels = separate.transpose(1, 2, 0, 3).reshape(*separate.shape[1:3], -1)
+        transpose, row_step, column_step = _ORIENTATIONS.get(self._orientation, (False, 1, 1))
         if transpose:
             pixels = pixels.swapaxes(0, 1)
         return pixels[::row_step, ::column_step]
@@ -140,7 +144,7 @@ class Tiff:
         return colours
 
     def _page(self, index: int) -> Any:
-        return self.first if self._unlisted else self.file.pages[self._pages[index]]
+        return self.first if self._unlisted else self._pages[index]
 
     def _decode(self, index: int) -> Shaped[np.ndarray, "separate depth h w interleaved"]:
         page = self._page(index)
@@ -158,12 +162,23 @@ def _is_preview(page: Any) -> bool:
     return bool(page.keyframe.is_reduced or page.keyframe.is_mask)
 
 
+def _decodes_to_rgb(page: Any) -> bool:
+    """Only the JPEG decoder converts YCbCr."""
+    return bool(page.compression == tifffile.COMPRESSION.JPEG and page.axes.endswith("S"))
+
+
 def _as_grey_or_rgb(pixels: np.ndarray, page: Any) -> np.ndarray:
+    if page.photometric == PHOTOMETRIC.YCBCR and not _decodes_to_rgb(page):
+        return pixels[..., :1]
     if page.photometric == PHOTOMETRIC.PALETTE:
         palette = page.colormap.T
         if palette.max() > 255:  # The standard asks for 16 bits, but some writers give 8.
             palette = palette >> 8
-        return palette.astype(np.uint8)[pixels[..., 0].astype(np.intp)]
+        if is_grey(palette[None]):
+            palette = palette[:, :1]
+            if np.array_equal(palette[:, 0], np.arange(256)):
+                return pixels
+        return np.take(palette.astype(np.uint8), pixels[..., 0], axis=0)
     if isinstance(page.bitspersample, int) and page.bitspersample < 8:
         pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
     if page.photometric == PHOTOMETRIC.MINISWHITE:

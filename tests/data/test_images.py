@@ -71,6 +71,9 @@ SAVERS = {
     "a.qoi": pillow("RGB"),
     "colour.jp2": pillow("RGBA"),
     "12-in-16-rgb.jp2": lambda grey, path: imagecodecs.imwrite(path, deep(grey, 3), codec="jpeg2k"),
+    "12-in-16.ppm": lambda grey, path: path.write_bytes(
+        b"P6 30 20 65535\n" + deep(grey, 3).astype(">u2").tobytes()
+    ),
     "misnamed.jpg": pillow("L", format="PNG"),
     "palette.tif": reversed_palette,
     "cmyk.tif": pillow("CMYK"),

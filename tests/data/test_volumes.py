@@ -114,6 +114,11 @@ OTHER_FORMS = {
     "planar.tif": tiff(lambda v: rgb(v, 1), photometric="rgb", planarconfig="separate"),
     "rgba.tif": tiff(lambda v: np.stack([v, v, v, v | 255], -1), photometric="rgb"),
     "cmyk.tif": tiff(lambda v: np.stack([0 * v] * 3 + [~v], -1), photometric="separated"),
+    "ycbcr.tif": tiff(
+        lambda v: np.stack([v, 0 * v + 128, 0 * v + 128], -1),
+        photometric="ycbcr",
+        subsampling=(1, 1),
+    ),
     "one-channel.tif": tiff(lambda v: v[None, :, None], imagej=True),
     "composite.tif": tiff(lambda v: rgb(v, 1), imagej=True, metadata={"axes": "ZCYX"}),
     "last-axis.tif": tiff(lambda v: v[..., None], photometric="minisblack"),
