@@ -32,7 +32,7 @@ def open_stack(path: Path, resources: ExitStack) -> Stack:
     if path.is_dir():
         return _folder_stack(path)
     if cure := advice(path, "volume"):
-        raise AcquisitionError(f"it {cure}")
+        raise AcquisitionError(f"{path.name}: unreadable file: it {cure}")
     if name.endswith(".npy"):
         return _npy_stack(path)
     if name.endswith(NIFTI_SUFFIXES):
@@ -47,7 +47,7 @@ def open_stack(path: Path, resources: ExitStack) -> Stack:
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise
         raise AcquisitionError(
-            "unreadable file in no known format: "
+            f"{path.name}: unreadable file in no known format: "
             "save the volume as .npy, NIfTI, a multi-page TIFF or a folder of PNG images"
         ) from None
 
