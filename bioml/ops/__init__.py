@@ -1,13 +1,14 @@
 """Pure JAX operators that know no modality.
 
-Images are float32 arrays of shape (rows, columns). An operator takes one sample, or one set where
-it fits or compares sets; `jax.vmap` or `jax.lax.map` makes the batch. Options are keyword-only and
-static under `jax.jit`.
+An image has the shape (rows, columns), and points are rows. An operator takes one sample, or one
+set where it fits or compares sets; `jax.vmap` or `jax.lax.map` makes the batch. Arrays may be of
+any real type. They are computed on in float32, and never rescaled. A mask is true where it is
+positive. Options are keyword-only, and static under `jax.jit` unless they say "may be traced".
 """
 
 from bioml.ops.correlation import elastic_match
 from bioml.ops.curvature import above_median, maximum_curvature, miura_match
-from bioml.ops.denoise import bm3d, estimate_noise
+from bioml.ops.denoise import bm3d
 from bioml.ops.depthwise import depthwise_conv3d
 from bioml.ops.filters import difference_of_gaussians, gaussian_blur
 from bioml.ops.frangi import frangi
@@ -18,6 +19,7 @@ from bioml.ops.lasso import SparseCodes, lasso
 from bioml.ops.level_set import BiasedLevelSet, LevelSet, chan_vese, chan_vese_with_bias
 from bioml.ops.lighting import equalize_contrast, tan_triggs
 from bioml.ops.lle import LLE, fit_lle, lle_embed
+from bioml.ops.noise import estimate_noise
 from bioml.ops.orientation import line_descriptors, line_responses, orientation_code
 from bioml.ops.paths import cheapest_path
 from bioml.ops.ridges import ridge_orientations

@@ -6,26 +6,62 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float, Shaped
 
+from bioml.ops.filters import gaussian_radius, gaussian_taps
 from bioml.ops.fusion import materialize
+from bioml.ops.inputs import (
+    as_array,
+    as_image,
+    as_mask,
+    check_finite,
+    check_pair,
+    check_shape,
+    check_static,
+    is_set,
+    require,
+)
+from bioml.ops.median import nth_largest
 
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 
+_NARROWEST_SIGMA = 0.5  # pixels; a narrower Gaussian has too few taps for a second derivative
+
+
 def maximum_curvature(
-    image: Float[ArrayLike, "h w"], mask: Bool[ArrayLike, "h w"], *, sigma: float = 5.0
+    image: Shaped[ArrayLike, "h w"], mask: Shaped[ArrayLike, "h w"], *, sigma: float = 5.0
 ) -> Float[Array, "h w"]:
-    """The centre lines of dark veins within a mask, by Miura et al. (IEICE E90-D(8), 2007).
+    """Find the centre lines of dark veins, by Miura et al. (IEICE E90-D(8), 2007).
 
     Along four directions, each run of positive curvature f'' / (1 + f'^2)^1.5 scores its width
     times its greatest curvature, at that point. The scores are summed, and kept where they have a
     neighbour within two pixels on both sides. Derivatives are Gaussian, and edges are repeated.
+
+    Args:
+        image: One grey image, best in [0, 1]. Use `jax.vmap` for a batch.
+        mask: Where to look: the finger.
+        sigma: The scale of the derivatives, in pixels, from 0.5 up.
+
+    Example:
+        >>> image = jnp.ones((15, 9)).at[7].set(0.5)
+        >>> find = jax.jit(maximum_curvature, static_argnames="sigma")
+        >>> int(find(image, image > 0, sigma=1.0)[:, 4].argmax())
+        7
     """
-    pixels, inside = jnp.asarray(image, jnp.float32), jnp.asarray(mask)
+    pixels = as_image(image)
+    inside = as_mask(mask, pixels)
+    check_static(sigma=sigma)
+    check_finite(sigma=sigma)
+    require(
+        float(sigma) >= _NARROWEST_SIGMA, f"sigma must be at least {_NARROWEST_SIGMA}, not {sigma}"
+    )
     height, width = pixels.shape
-    y, x = _derivatives(height, sigma), _derivatives(width, sigma)
-    down = jnp.einsum("oyi,ix->oyx", y, pixels - pixels.mean(), precision="highest")
+    y = _derivatives(height, sigma)
+    x = _derivatives(width, sigma)
+    # A flat image's mean may be rounded, and what that leaves would pass for veins.
+    mean = jnp.clip(pixels.mean(), pixels.min(), pixels.max())
+    down = jnp.einsum("oyi,ix->oyx", y, pixels - mean, precision="highest")
     f = {
         (a, b): jnp.matmul(down[a], x[b].T, precision="highest")
         for a, b in ((0, 1), (1, 0), (0, 2), (1, 1), (2, 0))
@@ -36,7 +72,10 @@ def maximum_curvature(
         first = dy * f[1, 0] + dx * f[0, 1]
         second = dy * dy * f[2, 0] + 2 * dy * dx * f[1, 1] + dx * dx * f[0, 2]
         curvature = inside * second * jax.lax.rsqrt(1 + first**2) ** 3
-        centres += _run_scores(curvature, step[1]) if step[0] else _run_scores(curvature.T, 0).T
+        if step[0]:
+            centres += _run_scores(curvature, step[1])
+        else:
+            centres += _run_scores(curvature.T, 0).T
     padded = materialize(jnp.pad(centres, 2))
 
     def nearby(dy: int, dx: int) -> Array:
@@ -46,35 +85,54 @@ def maximum_curvature(
     return reduce(jnp.maximum, (jnp.minimum(nearby(y, x), nearby(-y, -x)) for y, x in _DIRECTIONS))
 
 
-def above_median(scores: Float[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
-    """Where scores exceed the median of the positive ones."""
-    # Positive floats are ordered as their bits are; finding those in turn is faster than sorting.
-    bits = jax.lax.bitcast_convert_type(jnp.asarray(scores, jnp.float32), jnp.int32)
-    half = jnp.sum(bits > 0) // 2
+def above_median(scores: Shaped[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
+    """Turn vein scores into a binary map: true where they exceed the median of the positive ones.
 
-    def refine(n: Array, median: Array) -> Array:
-        trial = median | 1 << 30 - n
-        return jnp.where(jnp.sum(bits >= trial) > half, trial, median)
+    Args:
+        scores: One image of scores, such as `maximum_curvature` gives. Use `jax.vmap` for a batch.
 
-    return bits > jax.lax.fori_loop(0, 31, refine, jnp.int32(0))
+    Example:
+        >>> above_median(jnp.array([[0, 0, 1, 2, 3]])).tolist()
+        [[False, False, False, False, True]]
+    """
+    values = as_image(scores, "scores")
+    values = jnp.where(values > 0, values, 0)
+    return values > nth_largest(values, jnp.sum(values > 0) // 2)
 
 
 def miura_match(
-    probes: Bool[ArrayLike, "m h w"],
-    gallery: Bool[ArrayLike, "n h w"],
+    probes: Shaped[ArrayLike, "m h w"],
+    gallery: Shaped[ArrayLike, "n h w"],
     *,
     shift: tuple[int, int] = (30, 30),
 ) -> Float[Array, "m n"]:
-    """Miura's score, from 0 to 0.5: common vein pixels over the sum of both sides' own.
+    """Score binary vein maps against each other, from 0 to 0.5, as Miura does.
 
-    The gallery's image, less a margin of `shift` rows and columns, slides over the probe to the
-    first place with the most pixels in common. Counts are exact, so all devices agree.
+    The gallery's map, less a margin, slides over the probe to the first place with the most vein
+    pixels in common. The score is their number over the sum of both sides' own. Counts are exact,
+    so all devices agree.
+
+    Args:
+        probes: A stack of maps, positive on veins.
+        gallery: Another stack of maps of the same size.
+        shift: The margin, and so the furthest move, in rows and in columns.
+
+    Example:
+        >>> veins = jnp.eye(8)[None]
+        >>> jax.jit(miura_match, static_argnames="shift")(veins, veins, shift=(2, 2)).tolist()
+        [[0.5]]
     """
-    probes, gallery = jnp.asarray(probes, jnp.float32), jnp.asarray(gallery, jnp.float32)
+    probes = is_set(as_array(probes, "probes", "count, rows, columns", None)).astype(jnp.float32)
+    gallery = is_set(as_array(gallery, "gallery", "count, rows, columns", None)).astype(jnp.float32)
     _, height, width = probes.shape
-    tall, wide = height - 2 * shift[0], width - 2 * shift[1]
-    if min(tall, wide) < 1:
-        raise ValueError(f"shifts of {shift} leave nothing of an image of {height} x {width}")
+    check_shape(gallery, "gallery", (len(gallery), height, width))
+    check_pair(0, "shift", shift)
+    tall = height - 2 * shift[0]
+    wide = width - 2 * shift[1]
+    require(
+        min(tall, wide) >= 1,
+        f"a shift of {shift} leaves nothing of a map of {height} x {width}: make it smaller",
+    )
     cores = gallery[:, shift[0] : shift[0] + tall, shift[1] : shift[1] + wide]
     spectra = jnp.fft.rfft2(cores, (height, width)).conj().transpose(1, 0, 2)
     real, imaginary, own = materialize((spectra.real, spectra.imag, cores.sum(axis=(1, 2))))
@@ -85,8 +143,10 @@ def miura_match(
     frequencies = np.arange(width // 2 + 1)
     across = np.exp(2j * np.pi * columns * frequencies / width) / width
     across *= np.where(2 * frequencies % width, 2, 1)
-    y, x = np.arange(height) - rows, np.arange(width) - columns
-    boxes = (y >= 0) & (y < tall), (x >= 0) & (x < wide)
+    y = np.arange(height) - rows
+    x = np.arange(width) - columns
+    rows_covered = (y >= 0) & (y < tall)
+    columns_covered = (x >= 0) & (x < wide)
 
     def product(spec: str, *operands: ArrayLike) -> Array:
         return jnp.einsum(
@@ -97,7 +157,9 @@ def miura_match(
         spectrum = jnp.fft.rfft2(probe)[:, None]
         a, b = materialize((spectrum.real, spectrum.imag))
         both = jnp.concatenate([a * real - b * imaginary, a * imaginary + b * real])
-        mixed = product("yi,inf->ynf", down, both).reshape(2, len(rows), len(cores), -1)
+        mixed = product("yi,inf->ynf", down, both).reshape(
+            2, len(rows), len(cores), len(frequencies)
+        )
         common = jnp.round(
             product("ynf,xf->ynx", mixed[0], across.real)
             - product("ynf,xf->ynx", mixed[1], across.imag)
@@ -105,18 +167,17 @@ def miura_match(
         most = common.max(axis=(0, 2))
         places = (rows * len(columns) + columns.T)[:, None].astype(np.float32)
         first = jnp.where(common == most[None, :, None], places, np.inf).min(axis=(0, 2))
-        under = product("yi,ij,xj->yx", boxes[0], probe, boxes[1]).ravel()[first.astype(int)]
-        return most / jnp.maximum(own + under, 1)
+        under = product("yi,ij,xj->yx", rows_covered, probe, columns_covered)
+        return most / jnp.maximum(own + under.ravel()[first.astype(int)], 1)
 
     return jnp.asarray(jax.lax.map(match, probes))
 
 
 def _derivatives(size: int, sigma: float) -> np.ndarray:
     """Matrices that take the Gaussian's 0th, 1st and 2nd derivative of a line of pixels."""
-    radius = int(4 * sigma + 0.5)
+    radius = gaussian_radius(sigma)
     offsets = np.arange(-radius, radius + 1)
-    bell = np.exp(-0.5 * (offsets / sigma) ** 2)
-    bell /= bell.sum()
+    bell = gaussian_taps(sigma)
     taps = bell, bell * offsets / sigma**2, bell * (offsets**2 - bell @ offsets**2) / sigma**4
     matrices = np.zeros((3, size, size), np.float32)
     rows = np.arange(size)[:, None]
@@ -138,6 +199,7 @@ def _run_scores(curvature: Array, slant: int) -> Array:
         return jax.lax.scan(extend, jnp.zeros((2, width + 2)), curvature, reverse=reverse)[1]
 
     curvature = materialize(curvature)
-    before, after = sweep(slant, False), sweep(-slant, True)
+    before = sweep(slant, reverse=False)
+    after = sweep(-slant, reverse=True)
     is_peak = (curvature > 0) & (curvature >= jnp.maximum(before[:, 1], after[:, 1]))
     return jnp.where(is_peak, curvature * (before[:, 0] + after[:, 0] - 1), 0)

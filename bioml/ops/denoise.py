@@ -6,41 +6,67 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
+
+from bioml.ops.inputs import (
+    Scalar,
+    as_image,
+    as_real,
+    check_count,
+    check_not_negative,
+    require,
+)
+from bioml.ops.noise import estimate_noise
 
 _PATCH = 8
 _REFERENCES = 4  # along a tile's side; a tile's references share their candidates
-_HARD_GROUP, _WIENER_GROUP = 16, 32
-_THRESHOLD = 2.9
-_HARD_LIMIT, _WIENER_LIMIT = 5.0, 0.7  # mean squared differences, in noise variances
+_HARD_GROUP = 16  # the most patches in a stack, in the first stage
+_WIENER_GROUP = 32  # and in the second
+_THRESHOLD = 2.9  # in standard deviations of the noise
+_HARD_LIMIT = 5.0  # the mean squared difference of similar patches, in noise variances
+_WIENER_LIMIT = 0.7
+_KAISER_BETA = 2.0  # of the window that blends the patches
+_RELATIVE_FLOOR = 1e-6  # the least noise, as a share of the largest pixel: about float32's rounding
+_ABSOLUTE_FLOOR = 1e-18  # the same for a black image; its square must not underflow
 _WIENER_NOISE = 0.7  # The pilot estimate is smoother than the truth, so 1 would blur.
 _einsum = partial(jnp.einsum, precision="highest")
 
 
-def estimate_noise(image: Float[ArrayLike, "h w"]) -> Float[Array, ""]:
-    """The standard deviation of white noise, from the median size of the finest diagonal detail."""
-    detail = jnp.diff(jnp.diff(jnp.asarray(image, jnp.float32), 2, axis=0), 2, axis=1)[::2, ::2]
-    return jnp.median(jnp.abs(detail)) / (6 * 0.6745)
-
-
 def bm3d(
-    image: Float[ArrayLike, "h w"],
-    sigma: Float[ArrayLike, ""] | float | None = None,
+    image: Shaped[ArrayLike, "h w"],
+    sigma: Scalar | None = None,
     *,
     step: int = 4,
     search: int = 12,
 ) -> Float[Array, "h w"]:
-    """Remove white noise of standard deviation `sigma`, which is estimated if not given.
+    """Remove white noise from an image while keeping its edges and texture.
 
-    Every `step` pixels, an 8 x 8 patch is stacked with similar ones from at least `search` pixels
-    around. The first stage zeroes the stack's small wavelet coefficients. The second matches again
-    on that result, and uses it for a Wiener filter. Unlike the original, the limits on similarity
-    scale with `sigma`, and the threshold is 2.9 sigma.
+    Each 8 x 8 reference patch is stacked with similar ones from around it. The first stage zeroes
+    the stack's small wavelet coefficients. The second matches again on that result, and uses it for
+    a Wiener filter. Unlike the original, the limits on similarity scale with `sigma`, and the
+    threshold is 2.9 sigma.
+
+    Args:
+        image: One grey image, in any range. Use `jax.vmap` for a batch.
+        sigma: The noise's standard deviation, in the image's units; by default `estimate_noise`'s.
+            May be traced.
+        step: Pixels between reference patches, from 1 to 8. Fewer is slower and a little better.
+        search: Similar patches are sought at least this many pixels away.
+
+    Example:
+        >>> noise = jax.random.normal(jax.random.key(0), (16, 16))
+        >>> bool(jax.jit(bm3d)(noise).std() < 0.5)
+        True
     """
-    noisy = jnp.asarray(image, jnp.float32)
-    level = jnp.maximum(
-        estimate_noise(noisy) if sigma is None else sigma, 1e-6 * jnp.abs(noisy).max() + 1e-20
-    )
+    noisy = as_image(image)
+    check_count(1, step=step, search=search)
+    require(step <= _PATCH, f"step must be at most {_PATCH}, or patches leave gaps, not {step}")
+    if sigma is None:
+        sigma = estimate_noise(noisy)
+    else:
+        check_not_negative(sigma=sigma)
+    floor = _RELATIVE_FLOOR * jnp.abs(noisy).max() + _ABSOLUTE_FLOOR
+    level = jnp.maximum(as_real(sigma, "sigma"), floor)
     mean = noisy.mean()
     noisy = (noisy - mean) / level
     basic = _stage(noisy, None, step, search)
@@ -48,8 +74,9 @@ def bm3d(
 
 
 def _stage(noisy: Array, basic: Array | None, step: int, search: int) -> Array:
-    """The noise has unit variance."""
-    stride, side = _REFERENCES * step, (_REFERENCES - 1) * step + 2 * search + _PATCH
+    """The first stage, or the second given the first's `basic` estimate. The noise is 1."""
+    stride = _REFERENCES * step
+    side = (_REFERENCES - 1) * step + 2 * search + _PATCH
     margin = search + _PATCH - step
     starts = [np.arange(0, size + _PATCH - step, stride) for size in noisy.shape]
     widths = [
@@ -64,7 +91,8 @@ def _stage(noisy: Array, basic: Array | None, step: int, search: int) -> Array:
 
     sums = jax.lax.map(tile, corners, batch_size=4)
     total, weight = (_add_squares(images[0].shape, corners, sums[:, n]) for n in range(2))
-    return (total / weight)[margin : margin + noisy.shape[0], margin : margin + noisy.shape[1]]
+    inside = tuple(slice(margin, margin + size) for size in noisy.shape)
+    return total[inside] / weight[inside]
 
 
 def _filter_tile(noisy: Array, guide: Array, wiener: bool, step: int, search: int) -> Array:
@@ -104,7 +132,8 @@ def _filter_tile(noisy: Array, guide: Array, wiener: bool, step: int, search: in
         "rgf,fp->rgp", _einsum("rhg,rhf->rgf", haar, gain * spectrum), np.linalg.inv(basis).T
     )
     weights = (haar[:, 0] > 0) / jnp.sum(gain**2, axis=(1, 2))[:, None]
-    window = np.outer(*[np.kaiser(_PATCH, 2)] * 2).astype(np.float32)
+    kaiser = np.kaiser(_PATCH, _KAISER_BETA)
+    window = np.outer(kaiser, kaiser).astype(np.float32)
     weights = weights.reshape(-1, 1, 1) * window[None]
     parts = weights * estimates.reshape(weights.shape), weights
     return jnp.stack([_add_squares(noisy.shape, corners, part) for part in parts])
@@ -112,7 +141,9 @@ def _filter_tile(noisy: Array, guide: Array, wiener: bool, step: int, search: in
 
 def _add_squares(shape: tuple[int, ...], corners: ArrayLike, squares: Array) -> Array:
     axes = jax.lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
-    return jax.lax.scatter_add(jnp.zeros(shape), corners, squares, axes, mode="promise_in_bounds")
+    return jax.lax.scatter_add(
+        jnp.zeros(shape, squares.dtype), corners, squares, axes, mode="promise_in_bounds"
+    )
 
 
 def _dct() -> np.ndarray:
@@ -126,7 +157,8 @@ def _dct() -> np.ndarray:
 def _wavelet() -> np.ndarray:
     """The 2D biorthogonal spline wavelet 1.5 of a flattened patch, with rows of unit length."""
     taps = np.array([3, -3, -22, 22, 128, 128, 22, -22, -3, 3])
-    low, details = np.eye(_PATCH), []
+    low = np.eye(_PATCH)
+    details = []
     while len(low) > 1:
         details.append(low[::2] - low[1::2])
         low = np.tensordot(taps, [np.roll(low, 4 - n, axis=0)[::2] for n in range(len(taps))], 1)
@@ -137,7 +169,8 @@ def _wavelet() -> np.ndarray:
 
 def _haar_by_size(group: int) -> np.ndarray:
     """For each count of similar patches, the Haar transform of the largest power of two in it."""
-    transforms, haar = np.zeros((group + 1, group, group), np.float32), np.ones((1, 1))
+    transforms = np.zeros((group + 1, group, group), np.float32)
+    haar = np.ones((1, 1))
     while len(haar) <= group:
         transforms[len(haar) :, : len(haar), : len(haar)] = haar
         haar = np.vstack([np.kron(haar, [1, 1]), np.kron(np.eye(len(haar)), [1, -1])]) / 2**0.5

@@ -7,22 +7,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
 
 from bioml.ops.fusion import materialize
+from bioml.ops.inputs import (
+    as_array,
+    check_shape,
+    check_sides,
+    float_type,
+)
 
-_STRIP_VALUES, _MOST_ROWS = 2**15, 10
+_STRIP_VALUES = 2**15  # in a strip that fits the CPU's cache
+_MOST_ROWS = 10  # in a strip; each is written out in the compiled loop
 
 
 def depthwise_conv3d(
-    volume: Float[ArrayLike, "y z x c"], kernel: Float[ArrayLike, "3 3 3 c"]
+    volume: Shaped[ArrayLike, "y z x c"], kernel: Shaped[ArrayLike, "3 3 3 c"]
 ) -> Float[Array, "y z x c"]:
-    """out[p, c] = sum_d volume[p + d - 1, c] kernel[d, c], with zeros outside the volume.
+    """Convolve each channel of a volume with its own kernel, as a light 3D network does.
+
+    out[p, c] = sum_d volume[p + d - 1, c] kernel[d, c], with zeros outside the volume.
 
     On the CPU, XLA's grouped convolution is a hundred times slower than these shifted slices.
     The gradient is written by hand for speed, so only reverse-mode differentiation works.
+
+    Args:
+        volume: One volume with its channels last. If it is of a float type, so is the result.
+        kernel: 3 x 3 x 3 weights for each channel.
+
+    Example:
+        >>> ones = jnp.ones((3, 3, 3, 1))
+        >>> float(jax.jit(depthwise_conv3d)(ones, ones).max())
+        27.0
     """
-    return _convolve(jnp.asarray(volume), jnp.asarray(kernel))
+    volume = as_array(volume, "volume", "y, z, x, channels", float_type(volume))
+    kernel = as_array(kernel, "kernel", "3, 3, 3, channels", float_type(kernel))
+    check_sides(volume, "volume", 1)
+    check_shape(kernel, "kernel", (3, 3, 3, volume.shape[-1]))
+    return _convolve(volume, kernel)
 
 
 def shifted_sum(planes: Sequence[Array], kernel: Float[Array, "planes 3 3 c"]) -> Array:
@@ -86,7 +108,8 @@ def _taps_by_strips(volume: Array, gradient: Array) -> Array:
     )
 
     def add(n: Array, totals: list[Array]) -> list[Array]:
-        plane, top = n % y, n // y * rows
+        plane = n % y
+        top = n // y * rows
         shifted = [
             jax.lax.dynamic_slice(volume, (plane + 1, top + 1, c, 0), (1, rows, x, channels))
             for c in range(3)

@@ -7,16 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Complex, Float
+from jaxtyping import ArrayLike, Complex, Float, Shaped
 
 from bioml.ops.fusion import materialize
+from bioml.ops.inputs import (
+    as_image,
+    check_count,
+    check_positive,
+    check_static,
+)
 
 _REACH = 4.0  # standard deviations of a wavelet's spectrum that are kept
 _matmul = partial(jnp.matmul, precision="highest")
 
 
 def gabor_magnitudes(
-    image: Float[ArrayLike, "h w"],
+    image: Shaped[ArrayLike, "h w"],
     *,
     scales: int = 5,
     orientations: int = 4,
@@ -25,7 +31,9 @@ def gabor_magnitudes(
     spacing: float = math.sqrt(2),
     stride: int = 1,
 ) -> Float[Array, "scales orientations y x"]:
-    """|image * psi| at every `stride`-th pixel, starting from `stride // 2`, for the wavelets
+    """Describe texture by its strength at several scales and orientations, whatever its phase.
+
+    The result is |image * psi| for the wavelets
 
         psi(z) = |k|^2 / sigma^2  exp(-|k|^2 |z|^2 / 2 sigma^2)  (exp(i k.z) - exp(-sigma^2 / 2))
 
@@ -35,8 +43,25 @@ def gabor_magnitudes(
     A wavelet passes a small window of the spectrum, and moving that window to the origin changes
     only the phase. So the inverse transform is two small real matrix products, shared by a scale's
     orientations. What lies outside the window costs about 1e-4 of the largest magnitude.
+
+    Args:
+        image: One grey image, in any range. Use `jax.vmap` for a batch.
+        scales: Number of frequencies.
+        orientations: Number of directions, spread over half a turn.
+        sigma: Width of the envelope, in radians of the wave.
+        k_max: The highest frequency, in radians per pixel.
+        spacing: Ratio of each frequency to the next.
+        stride: Every `stride`-th pixel is kept, starting from `stride // 2`.
+
+    Example:
+        >>> bank = jax.jit(partial(gabor_magnitudes, scales=1, orientations=2, stride=4))
+        >>> bank(jnp.eye(16)).shape
+        (1, 2, 4, 4)
     """
-    pixels = jnp.asarray(image, jnp.float32)
+    check_count(1, scales=scales, orientations=orientations, stride=stride)
+    check_static(sigma=sigma, k_max=k_max, spacing=spacing)
+    check_positive(sigma=sigma, k_max=k_max, spacing=spacing)
+    pixels = as_image(image, smallest=stride // 2 + 1)
     # A wavelet ignores the mean, whose rounding error would leak into every window.
     spectrum = jnp.fft.fft2(pixels - pixels.mean())
     angles = np.pi * np.arange(orientations) / orientations

@@ -3,9 +3,16 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
 
-_COLUMNS = 2048
+from bioml.ops.inputs import (
+    as_points,
+    check_shape,
+)
+
+_COLUMNS = 2048  # in a strip
+# Products err by up to 1e-6 of |a|^2 + |b|^2. A squared distance above this share keeps 3 digits.
+_TRUSTED_SHARE = 1e-3
 
 
 def mean_row(rows: Float[Array, "n d"]) -> Float[Array, " d"]:
@@ -38,10 +45,73 @@ def centred_products(
 
 
 def euclidean_distances(
-    a: Float[ArrayLike, "m d"], b: Float[ArrayLike, "n d"]
+    a: Shaped[ArrayLike, "m d"], b: Shaped[ArrayLike, "n d"]
 ) -> Float[Array, "m n"]:
-    """The distance from every row of `a` to every row of `b`."""
-    a, b = jnp.asarray(a), jnp.asarray(b)
+    """The distance from every row of `a` to every row of `b`, to compare templates.
+
+    Distances come from one matrix product. That loses the digits of a pair which is close for its
+    distance from the origin, so such pairs are subtracted instead: equal rows give exactly 0, and
+    no pair depends on another row. If all the data is far from the origin, centring it is faster.
+
+    Args:
+        a: Vectors as rows, in any units.
+        b: Other vectors of the same length.
+
+    Example:
+        >>> points = jnp.array([[1e6, 0], [1e6 + 3, 4]])
+        >>> euclidean_distances(points, points).tolist()
+        [[0.0, 5.0], [5.0, 0.0]]
+    """
+    a = as_points(a, "a", fewest=0)
+    b = as_points(b, "b", fewest=0)
+    check_shape(b, "b", (len(b), a.shape[1]))
+    if len(a) == 0 or len(b) == 0:
+        return jnp.zeros((len(a), len(b)), a.dtype)
+    return _distances(a, b)
+
+
+def squared_distances(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
+    """|a|^2 + |b|^2 - 2 a.b, which is fast but cancels where the distance is small."""
     products = jnp.matmul(a, b.T, precision="highest")
-    squared = jnp.sum(a * a, axis=1)[:, None] + jnp.sum(b * b, axis=1)[None] - 2 * products
-    return jnp.sqrt(jnp.maximum(squared, 1e-30))
+    return _squared_lengths(a)[:, None] + _squared_lengths(b)[None] - 2 * products
+
+
+@jax.jit
+def _distances(a: Array, b: Array) -> Array:
+    squared = _exact_squared_distances(a, b)
+    is_zero = squared == 0  # where a root's gradient is infinite
+    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squared)))
+
+
+@jax.custom_jvp
+def _exact_squared_distances(a: Array, b: Array) -> Array:
+    squared = squared_distances(a, b)
+    a_limits = _TRUSTED_SHARE * _squared_lengths(a)
+    b_limits = _TRUSTED_SHARE * _squared_lengths(b)
+    rows_to_mend = jnp.min(squared - b_limits[None], axis=1) < a_limits
+
+    def mend_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        squared, rows_left = state
+        row = rows_left.argmax()
+        doubtful = squared[row] - b_limits < a_limits[row]
+        # Most often it is one pair: a row and itself.
+        exact = jax.lax.cond(
+            doubtful.sum() > 1,
+            lambda: _squared_lengths(b - a[row][None]),
+            lambda: jnp.full(len(b), _squared_lengths(b[doubtful.argmax()] - a[row])),
+        )
+        mended = jnp.where(doubtful, exact, squared[row])
+        return squared.at[row].set(mended), rows_left.at[row].set(False)
+
+    return jax.lax.while_loop(lambda state: state[1].any(), mend_row, (squared, rows_to_mend))[0]
+
+
+@_exact_squared_distances.defjvp
+def _slope_of_squared_distances(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    return _exact_squared_distances(*primals), jax.jvp(squared_distances, primals, tangents)[1]
+
+
+def _squared_lengths(rows: Array) -> Array:
+    return jnp.sum(rows * rows, axis=-1)

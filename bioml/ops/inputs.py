@@ -4,6 +4,7 @@ Shapes and static options are always checked. A traced value cannot be, and is t
 """
 
 import math
+from collections.abc import Sized
 from numbers import Integral
 from typing import Any
 
@@ -31,6 +32,12 @@ def as_real(values: Any, name: str, dtype: Any = jnp.float32) -> Array:
     if isinstance(values, np.ndarray) and not values.dtype.isnative:  # as from a big-endian file
         values = values.astype(values.dtype.newbyteorder("="))
     return jnp.asarray(values, dtype)
+
+
+def float_type(values: Any) -> Any:
+    """For a network's layer, which keeps half precision: the values' float type, else float32."""
+    dtype = as_real(values, "an array", None).dtype
+    return dtype if jnp.issubdtype(dtype, jnp.floating) else jnp.float32
 
 
 def as_array(values: Any, name: str, axes: str, dtype: Any = jnp.float32) -> Array:
@@ -129,3 +136,14 @@ def check_pair(least: int, name: str, pair: Any) -> None:
     require(is_pair, f"{name} must be a pair (rows, columns), not {pair!r}")
     for count in pair:
         check_count(least, **{name: count})
+
+
+def check_scales(sigmas: Any) -> None:
+    check_static(sigmas=sigmas)
+    require(
+        isinstance(sigmas, Sized) and len(sigmas) > 0,
+        f"sigmas must list one scale or more, such as (2.0,), not {sigmas!r}",
+    )
+    for sigma in sigmas:
+        check_static(sigmas=sigma)
+        check_positive(sigmas=sigma)

@@ -1,12 +1,12 @@
 """Two-region level sets, for images of shape (rows, columns) in [0, 1].
 
 The region is where the level is positive. A solver stops once its change falls to `tolerance`;
-`changes` holds each iteration's, and nan for those that did not run.
+`changes` holds each iteration's, and nan for those that did not run. Only forward-mode
+differentiation works.
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
-from itertools import product
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -16,33 +16,69 @@ from jax import Array
 from jaxtyping import ArrayLike, Bool, Float, Shaped
 
 from bioml.ops.fusion import materialize
+from bioml.ops.inputs import (
+    Scalar,
+    as_array,
+    as_image,
+    check_count,
+    check_not_negative,
+    check_positive,
+    check_shape,
+    check_static,
+    is_traced,
+    require,
+)
+from bioml.ops.stencils import (
+    curvature_of,
+    heaviside,
+    neighbours,
+    shifted_views,
+    slope,
+    total,
+    window_filter,
+    zero_padded,
+)
 
 _GREYS = 255.0  # Li's weights are for eight-bit values.
-# arctan(x) / x on [0, 1] as a series in x^2, to 2e-8 (Abramowitz and Stegun, 4.4.49)
-_ARCTAN = (
-    1,
-    -0.3333314528,
-    0.1999355085,
-    -0.1420889944,
-    0.1065626393,
-    -0.07528964,
-    0.0429096138,
-    -0.0161657367,
-    0.0028662257,
-)
+_START_HEIGHT = 2.0  # of the level that a mask becomes in Li's model
+_TINY = 1e-12
 
 
 class LevelSet(NamedTuple):
+    """What `chan_vese` found.
+
+    Args:
+        mask: The region: where the level is positive.
+        level: The level set function. As `start`, it resumes the solver.
+        means: The mean grey level inside the region, and outside it.
+        energy: The model's energy at the end.
+        converged: Whether the change fell to the tolerance.
+        changes: Each iteration's change, and nan for those that did not run.
+
+    Example:
+        >>> jax.eval_shape(chan_vese, jnp.eye(8), jnp.eye(8)).changes.shape
+        (500,)
+    """
+
     mask: Bool[Array, "h w"]
     level: Float[Array, "h w"]
-    means: Float[Array, " 2"]  # inside, outside
+    means: Float[Array, " 2"]
     energy: Float[Array, ""]
     converged: Bool[Array, ""]
     changes: Float[Array, " iterations"]
 
 
 class BiasedLevelSet(NamedTuple):
-    """The image is about `field` times `means`; `corrected` is the image over the field."""
+    """What `chan_vese_with_bias` found: all that a `LevelSet` holds, and two images more.
+
+    Args:
+        field: The bias field, with a mean of 1. The image is about this times its region's mean.
+        corrected: The image divided by the field.
+
+    Example:
+        >>> jax.eval_shape(chan_vese_with_bias, jnp.eye(8), jnp.eye(8)).field.shape
+        (8, 8)
+    """
 
     mask: Bool[Array, "h w"]
     level: Float[Array, "h w"]
@@ -55,142 +91,188 @@ class BiasedLevelSet(NamedTuple):
 
 
 def chan_vese(
-    image: Float[ArrayLike, "h w"],
+    image: Shaped[ArrayLike, "h w"],
     start: Shaped[ArrayLike, "h w"],
     *,
-    length: float = 0.25,
-    step: float = 0.5,
+    length: Scalar = 0.25,
+    step: Scalar = 0.5,
     iterations: int = 500,
-    tolerance: float = 1e-3,
+    tolerance: Scalar = 1e-3,
 ) -> LevelSet:
-    """Chan and Vese's model, by Getreuer's semi-implicit scheme, from a level or a mask.
+    """Divide an evenly lit image into two regions with a smooth outline: Chan and Vese's model.
 
     The energy is the squared distance of each pixel from its region's mean, plus `length` times
-    sum |grad H(level)|. The change is the level's, as a root mean square.
+    sum |grad H(level)|. It is minimised by Getreuer's semi-implicit scheme.
+
+    Args:
+        image: One grey image in [0, 1]. Use `jax.vmap` for a batch.
+        start: A rough mask of any type, 0 outside; or a level, negative outside.
+        length: The cost of each pixel of outline. May be traced.
+        step: The time step. May be traced.
+        iterations: The most that are run.
+        tolerance: The root mean square change of the level at which to stop. May be traced.
+
+    Example:
+        >>> image = jnp.zeros((8, 8)).at[:, 4:].set(1)
+        >>> int(jax.jit(chan_vese)(image, image.at[:, 3].set(1)).mask.sum())
+        32
     """
-    pixels = jnp.asarray(image, jnp.float32)
+    pixels = as_image(image)
+    check_not_negative(length=length, tolerance=tolerance)
+    check_positive(step=step)
+    check_count(1, iterations=iterations)
     whole = pixels.sum()
 
     def region_means(level: Array) -> Array:
-        area = _sum(lambda level: jnp.where(level > 0, 1.0, 0), level)
-        inside = _sum(lambda level, pixels: jnp.where(level > 0, pixels, 0), level, pixels)
+        area = total(lambda level: jnp.where(level > 0, 1.0, 0), level)
+        inside = total(lambda level, pixels: jnp.where(level > 0, pixels, 0), level, pixels)
         areas = jnp.stack([area, pixels.size - area])
         return jnp.stack([inside, whole - inside]) / jnp.maximum(areas, 1)
 
     def advance(level: Array) -> tuple[Array, Array]:
         inside, outside = materialize(region_means(level))
-        at = _shifts(level, 1)
-        # Read from the frame, the old level leaves its own memory free for the new.
-        level, (up, down, left, right) = at(0, 0), _neighbours(at)
+        at = shifted_views(level, 1)
+        level = at(0, 0)  # Read from the padded copy, it leaves its memory free for the new one.
+        up, down, left, right = around = neighbours(at)
+        crosswise = (right - left, right - left, down - up, down - up)
         weights = [
             jax.lax.rsqrt(1e-16 + (near - level) ** 2 + (across / 2) ** 2)
-            for near, across in zip(
-                (up, down, left, right), (right - left,) * 2 + (down - up,) * 2, strict=True
-            )
+            for near, across in zip(around, crosswise, strict=True)
         ]
-        pull = sum(w * near for w, near in zip(weights, (up, down, left, right), strict=True))
+        pull = sum(weight * near for weight, near in zip(weights, around, strict=True))
         force = length * pull + (pixels - outside) ** 2 - (pixels - inside) ** 2
         inertia = (1 + level**2) / step
         moved = materialize((inertia * level + force) / (inertia + length * sum(weights)))
-        return moved, jnp.sqrt(_sum(lambda a, b: (a - b) ** 2, moved, level) / level.size)
+        return moved, jnp.sqrt(total(lambda a, b: (a - b) ** 2, moved, level) / level.size)
 
     # The scheme cannot move a flat level, so a mask's gets ripples.
     y, x = np.indices(pixels.shape)
     ripples = 0.5 + 0.4 * np.sin(0.63 * y + 0.3) * np.sin(0.63 * x + 0.3)
-    level, converged, changes = _solve(advance, _as_level(start, ripples), iterations, tolerance)
+    level = _as_level(start, pixels, ripples)
+    level, converged, changes = _solve(advance, level, iterations, tolerance)
     means = region_means(level)
     misfit = jnp.sum((pixels - jnp.where(level > 0, means[0], means[1])) ** 2)
-    energy = misfit + length * jnp.sum(_slope(_heaviside(level, 1)))
+    energy = misfit + length * jnp.sum(slope(heaviside(level, 1)))
     return LevelSet(level > 0, level, means, energy, converged, changes)
 
 
 def chan_vese_with_bias(
-    image: Float[ArrayLike, "h w"],
+    image: Shaped[ArrayLike, "h w"],
     start: Shaped[ArrayLike, "h w"],
     *,
     window: Literal["gaussian", "disc"] = "gaussian",
     sigma: float = 4.0,
-    length: float = 0.001 * _GREYS**2,
-    regularity: float = 1.0,
-    step: float = 0.1,
-    epsilon: float = 1.0,
+    length: Scalar = 0.001 * _GREYS**2,
+    regularity: Scalar = 1.0,
+    step: Scalar = 0.1,
+    epsilon: Scalar = 1.0,
     iterations: int = 200,
-    tolerance: float = 1e-4,
+    tolerance: Scalar = 1e-4,
 ) -> BiasedLevelSet:
-    """The model of Li et al. (IEEE TIP 20(7), 2011), image = field x mean + noise.
+    """Divide an unevenly lit image into two regions, and find the lighting too.
 
-    The energy is sum_i sum_y K(y - x) (255 (I(x) - field(y) mean_i))^2 M_i(x), plus `length` times
-    sum |grad H(level)|, plus `regularity` times sum (|grad level| - 1)^2 / 2. The window K has a
-    radius of 2 `sigma`. The change is the mean of |H(level) - H(last level)|.
+    This is the model of Li et al. (IEEE TIP 20(7), 2011), image = field x mean + noise. The energy
+    is sum_i sum_y K(y - x) (255 (I(x) - field(y) mean_i))^2 M_i(x), plus `length` times
+    sum |grad H(level)|, plus `regularity` times sum (|grad level| - 1)^2 / 2.
 
     Unlike Li, we first fit the field to `start`: from a flat field, the first step is a global
-    threshold, which forgets the start. The field is scaled to a mean of 1.
+    threshold, which forgets the start.
+
+    Args:
+        image: One grey image in [0, 1]. Use `jax.vmap` for a batch.
+        start: A rough mask of any type, 0 outside; or a level, negative outside.
+        window: The shape of K, within which the field is about constant.
+        sigma: Half of K's radius, in pixels.
+        length: The cost of each pixel of outline, in squared eight-bit greys. May be traced.
+        regularity: The weight that keeps the level's slope near 1. May be traced.
+        step: The time step. Times `regularity`, it must not exceed 0.25. May be traced.
+        epsilon: The width of the smooth step H, in units of the level. May be traced.
+        iterations: The most that are run.
+        tolerance: The mean change of H(level) at which to stop. May be traced.
+
+    Example:
+        >>> image = jnp.full((8, 8), 0.2).at[:, 4:].set(0.8)
+        >>> int(jax.jit(partial(chan_vese_with_bias, sigma=1.0))(image, image > 0.5).mask.sum())
+        32
     """
-    pixels = jnp.asarray(image, jnp.float32)
-    local, framed = _window(window, sigma), partial(_framed, margin=round(2 * sigma))
-    framed_pixels = framed(pixels)
-    all_ones, all_pixels = (
-        local(lambda a: a, framed(jnp.ones_like(pixels))),
-        local(lambda a: a, framed_pixels),
-    )
+    pixels = as_image(image, smallest=2)
+    require(window in ("gaussian", "disc"), f"window must be 'gaussian' or 'disc', not {window!r}")
+    check_static(sigma=sigma)
+    check_positive(sigma=sigma, step=step, epsilon=epsilon)
+    check_not_negative(length=length, regularity=regularity, tolerance=tolerance)
+    check_count(1, iterations=iterations)
+    if not is_traced(step) and not is_traced(regularity):
+        # The regularity term is an explicit step of diffusion, which diverges past this.
+        require(
+            np.all(np.multiply(step, regularity) <= 0.25),
+            "step x regularity must not exceed 0.25: lower step",
+        )
+    local = window_filter(window, sigma)
+    padded = partial(zero_padded, margin=round(2 * sigma))
+    padded_pixels = padded(pixels)
+    all_ones = local(lambda a: a, padded(jnp.ones_like(pixels)))
+    all_pixels = local(lambda a: a, padded_pixels)
 
     def fit_means(inside: Array, field: Array) -> tuple[Array, Array, Array]:
         """The means, and the image times K * field, and K * field^2."""
-        field = framed(field)
+        field = padded(field)
         linear, square = materialize((pixels * local(lambda a: a, field), local(jnp.square, field)))
         top, bottom = (
             jnp.stack(
-                [_sum(jnp.multiply, part, inside), _sum(lambda a, m: a - a * m, part, inside)]
+                [total(jnp.multiply, part, inside), total(lambda a, m: a - a * m, part, inside)]
             )
             for part in (linear, square)
         )
-        return materialize(top / (bottom + 1e-12)), linear, square
+        return materialize(top / (bottom + _TINY)), linear, square
 
     def fit_field(inside: Array, means: Array) -> Array:
-        (inner, outer), inside = means, framed(inside)
-        top = outer * all_pixels + (inner - outer) * local(jnp.multiply, framed_pixels, inside)
+        inner, outer = means
+        inside = padded(inside)
+        top = outer * all_pixels + (inner - outer) * local(jnp.multiply, padded_pixels, inside)
         bottom = outer**2 * all_ones + (inner**2 - outer**2) * local(lambda a: a, inside)
-        return materialize(top / (bottom + 1e-12))
+        return materialize(top / (bottom + _TINY))
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
         level, inside, field = state
         means, linear, square = fit_means(inside, field)
         preference = (means[0] - means[1]) * (2 * linear - means.sum() * square)
-        at = _shifts(level, 2)
-        level, curvature = at(0, 0), _curvature(at)
+        at = shifted_views(level, 2)
+        level = at(0, 0)
+        curvature = curvature_of(at)
         dirac = epsilon / np.pi / (epsilon**2 + level**2)
         force = dirac * (_GREYS**2 * preference + length * curvature)
-        force += regularity * (sum(_neighbours(at)) - 4 * level - curvature)
+        force += regularity * (sum(neighbours(at)) - 4 * level - curvature)
         level = materialize(level + step * force)
-        moved = materialize(_heaviside(level, epsilon))
-        change = _sum(lambda a, b: jnp.abs(a - b), moved, inside) / level.size
+        moved = materialize(heaviside(level, epsilon))
+        change = total(lambda a, b: jnp.abs(a - b), moved, inside) / level.size
         return (level, moved, fit_field(moved, means)), change
 
-    level = _as_level(start, 2)
-    inside = _heaviside(level, epsilon)
+    level = _as_level(start, pixels, _START_HEIGHT)
+    inside = heaviside(level, epsilon)
     field = fit_field(inside, fit_means((level > 0) * 1.0, jnp.ones_like(pixels))[0])
     (level, inside, field), converged, changes = _solve(
         advance, (level, inside, field), iterations, tolerance
     )
-    field /= field.mean() + 1e-12
+    field /= field.mean() + _TINY
     means, linear, square = fit_means(inside, field)
     constant = pixels**2 * all_ones
     misfit = sum(
         jnp.sum(share * (constant - 2 * mean * linear + mean**2 * square))
         for mean, share in zip(means, (inside, 1 - inside), strict=True)
     )
-    energy = _GREYS**2 * misfit + length * jnp.sum(_slope(inside))
-    energy += regularity * jnp.sum((_slope(level) - 1) ** 2) / 2
+    energy = _GREYS**2 * misfit + length * jnp.sum(slope(inside))
+    energy += regularity * jnp.sum((slope(level) - 1) ** 2) / 2
     corrected = pixels / jnp.maximum(field, 1e-6)
     return BiasedLevelSet(level > 0, level, means, field, corrected, energy, converged, changes)
 
 
 def _solve(
-    advance: Callable[[Any], tuple[Any, Array]], start: Any, iterations: int, tolerance: float
+    advance: Callable[[Any], tuple[Any, Array]], start: Any, iterations: int, tolerance: Scalar
 ) -> tuple[Any, Array, Array]:
     def iterate(loop: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
-        state, change = advance(loop[0])
-        return state, change <= tolerance, loop[2].at[loop[3]].set(change), loop[3] + 1
+        state, _, changes, iteration = loop
+        state, change = advance(state)
+        return state, change <= tolerance, changes.at[iteration].set(change), iteration + 1
 
     state, converged, changes, _ = jax.lax.while_loop(
         lambda loop: ~loop[1] & (loop[3] < iterations),
@@ -200,92 +282,12 @@ def _solve(
     return state, converged, changes
 
 
-def _window(kind: str, sigma: float) -> Callable[..., Array]:
-    """Convolves a function of framed images with the window, as a sum of separable parts."""
-    radius = round(2 * sigma)
-    offsets = np.arange(-radius, radius + 1)
-    if kind == "gaussian":
-        parts = [(np.exp(-0.5 * (offsets / sigma) ** 2),) * 2]
-    else:
-        halves = np.sqrt(radius**2 - offsets**2).astype(int)
-        parts = [(halves == half, np.abs(offsets) <= half) for half in np.unique(halves)]
-    total = sum(rows.sum() * columns.sum() for rows, columns in parts)
-
-    def along(function: Callable[..., Array], arrays: Any, taps: np.ndarray, axis: int) -> Array:
-        size = arrays[0].shape[axis] - 2 * radius
-        terms = (
-            tap * function(*(jax.lax.slice_in_dim(a, n, n + size, axis=axis) for a in arrays))
-            for n, tap in enumerate(taps.tolist())
-            if tap
-        )
-        return reduce(jnp.add, terms)
-
-    def convolve(function: Callable[..., Array], *arrays: Array) -> Array:
-        columns = (materialize(along(function, arrays, y / total, 0)) for y, _ in parts)
-        rows = (along(lambda a: a, [c], x, 1) for c, (_, x) in zip(columns, parts, strict=True))
-        return reduce(jnp.add, rows)
-
-    return convolve
-
-
-def _framed(image: Array, margin: int) -> Array:
-    return materialize(jnp.pad(image, margin))
-
-
-def _as_level(start: ArrayLike, height: ArrayLike) -> Array:
-    start = jnp.asarray(start)
-    return ((2 * start - 1) * height if start.dtype == bool else start).astype(jnp.float32)
-
-
-def _heaviside(level: Array, epsilon: float) -> Array:
-    """1/2 + arctan(level / epsilon) / pi. JAX 0.10's own arctan is wrong in 512-bit vectors."""
-    size = jnp.abs(level)
-    ratio = jnp.minimum(size, epsilon) / jnp.maximum(size, epsilon)
-    angle = ratio * jnp.polyval(jnp.array(_ARCTAN[::-1]), ratio**2, unroll=len(_ARCTAN))
-    return 0.5 + jnp.sign(level) * jnp.where(size > epsilon, np.pi / 2 - angle, angle) / np.pi
-
-
-def _shifts(image: Array, reach: int) -> Callable[[int, int], Array]:
-    """A function that gives the image seen from so many rows and columns on. Edges are mirrored."""
-    padded, (height, width) = _framed(image, reach), image.shape
-    for n in range(reach):  # Writing the edges in place is far cheaper than selecting them.
-        for edge, place in ((n, reach - 1 - n), (-1 - n, reach + n)):
-            row, column = image[edge][None], jnp.pad(image[:, edge], reach, "symmetric")[:, None]
-            top, left = (place + size * (edge < 0) for size in image.shape)
-            padded = jax.lax.dynamic_update_slice(padded, materialize(row), (top, reach))
-            padded = jax.lax.dynamic_update_slice(padded, materialize(column), (0, left))
-    padded = materialize(padded)
-    return lambda y, x: padded[reach + y : reach + y + height, reach + x : reach + x + width]
-
-
-def _neighbours(at: Callable[[int, int], Array], y: int = 0, x: int = 0) -> list[Array]:
-    """Up, down, left and right."""
-    return [at(y - 1, x), at(y + 1, x), at(y, x - 1), at(y, x + 1)]
-
-
-def _curvature(at: Callable[[int, int], Array]) -> Array:
-    """The divergence of the unit normal, which is repeated past the edges."""
-    terms = []
-    for axis, side in product((0, 1), (-1, 1)):
-        up, down, left, right = _neighbours(at, *((side, 0), (0, side))[axis])
-        slopes = down - up, right - left
-        normal = slopes[axis] * jax.lax.rsqrt(slopes[0] ** 2 + slopes[1] ** 2 + 1e-10)
-        signs = np.full(normal.shape[axis], side / 2, np.float32)
-        signs[0 if side < 0 else -1] *= -1  # The mirror has turned it round there.
-        terms.append(normal * np.expand_dims(signs, 1 - axis))
-    return reduce(jnp.add, terms)
-
-
-def _slope(image: Array) -> Array:
-    up, down, left, right = _neighbours(_shifts(image, 1))
-    return jnp.hypot(down - up, right - left) / 2
-
-
-def _sum(function: Callable[..., Array], *images: Array) -> Array:
-    """Of a function of the images. Folding the rows first lets the compiler do it in one loop."""
-    rows = len(images[0]) // 16
-    *bands, rest = (
-        function(*(image[n * rows : (n + 1) * rows if n < 16 else None] for image in images))
-        for n in range(17)
-    )
-    return materialize(reduce(jnp.add, bands)).sum() + rest.sum()
+def _as_level(start: ArrayLike, pixels: Array, height: float | np.ndarray) -> Array:
+    """A level as it is, and a mask as plus or minus `height`. A mask's least value is 0."""
+    values = as_array(start, "start", "rows, columns", None)
+    check_shape(values, "start", pixels.shape)
+    from_mask = jnp.where(values > 0, height, -height).astype(jnp.float32)
+    if values.dtype == bool:
+        return from_mask
+    is_full_mask = (values.min() > 0) & (values.min() == values.max())
+    return jnp.where((values.min() == 0) | is_full_mask, from_mask, values.astype(jnp.float32))

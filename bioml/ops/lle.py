@@ -6,13 +6,34 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
 
 from bioml.ops.gram import centred_products, mean_row
+from bioml.ops.inputs import (
+    Scalar,
+    as_array,
+    as_points,
+    check_count,
+    check_not_negative,
+    check_shape,
+    require,
+)
 
 
 class LLE(NamedTuple):
-    """The training points, their mean and centred Gram matrix, and where they are embedded."""
+    """What `fit_lle` found, and `lle_embed` needs.
+
+    Args:
+        points: The training points.
+        mean: Their mean.
+        gram: The products of the centred points with each other.
+        embedding: Where each training point is embedded.
+
+    Example:
+        >>> fit = jax.jit(partial(fit_lle, neighbors=2, dimensions=3))
+        >>> fit(jnp.eye(5)).gram.shape
+        (5, 5)
+    """
 
     points: Float[Array, "*batch n d"]
     mean: Float[Array, "*batch d"]
@@ -21,20 +42,37 @@ class LLE(NamedTuple):
 
 
 def fit_lle(
-    points: Float[ArrayLike, "n d"],
+    points: Shaped[ArrayLike, "n d"],
     *,
     neighbors: int = 8,
     dimensions: int = 190,
-    regularization: float = 1e-3,
+    regularization: Scalar = 1e-3,
 ) -> LLE:
-    """Find the Y with orthonormal, centred columns that minimises |Y - W Y|^2.
+    """Embed points in few dimensions, so that each keeps its place among its neighbours.
 
-    Row i of W holds the weights that best rebuild point i from its nearest neighbours.
+    Row i of W holds the weights that best rebuild point i from its nearest neighbours. The
+    embedding is the Y with orthonormal, centred columns that minimises |Y - W Y|^2.
+
+    Args:
+        points: Vectors as rows, in any units.
+        neighbors: Number of points from which each is rebuilt.
+        dimensions: Number of coordinates in the embedding.
+        regularization: The ridge on each neighbourhood's Gram matrix, as a share of its trace.
+            May be traced.
+
+    Example:
+        >>> fit = jax.jit(partial(fit_lle, neighbors=2, dimensions=3))
+        >>> fit(jnp.eye(5)).embedding.shape
+        (5, 3)
     """
-    points = jnp.asarray(points)
+    points = as_points(points, fewest=2)
+    check_count(1, neighbors=neighbors, dimensions=dimensions)
+    check_not_negative(regularization=regularization)
     count = len(points)
-    if max(neighbors, dimensions) >= count:
-        raise ValueError(f"{count} points allow at most {count - 1} neighbors and dimensions")
+    require(
+        max(neighbors, dimensions) < count,
+        f"{count} points allow at most {count - 1} neighbors and dimensions",
+    )
     mean = mean_row(points)
     gram, lengths = centred_products(points, points, mean)
     identity = jnp.eye(count)
@@ -51,19 +89,40 @@ def fit_lle(
 
 
 def lle_embed(
-    model: LLE, point: Float[ArrayLike, " d"], *, neighbors: int = 8, regularization: float = 1e-3
+    model: LLE, point: Shaped[ArrayLike, " d"], *, neighbors: int = 8, regularization: Scalar = 1e-3
 ) -> Float[Array, " k"]:
-    """Rebuild a point from its nearest training points, and give their embeddings those weights."""
-    products, length = centred_products(jnp.asarray(point)[None], model.points, model.mean)
-    nobody = jnp.zeros(len(model.gram), bool)
-    weights = _weights(model.gram, neighbors, regularization, products[0], length[0], nobody)
+    """Place a new point in an embedding that `fit_lle` made.
+
+    The point is rebuilt from its nearest training points, whose embeddings get the same weights.
+
+    Args:
+        model: What `fit_lle` returned.
+        point: One vector. Use `jax.vmap` for several.
+        neighbors: As given to `fit_lle`.
+        regularization: As given to `fit_lle`. May be traced.
+
+    Example:
+        >>> model = jax.jit(partial(fit_lle, neighbors=2, dimensions=3))(jnp.eye(5))
+        >>> jax.jit(partial(lle_embed, neighbors=2))(model, jnp.arange(5)).shape
+        (3,)
+    """
+    point = as_array(point, "point", "features")
+    check_shape(point, "point", model.mean.shape)
+    check_count(1, neighbors=neighbors)
+    check_not_negative(regularization=regularization)
+    model = jax.tree.map(jnp.asarray, model)
+    count = len(model.gram)
+    require(neighbors <= count, f"a model of {count} points allows at most {count} neighbors")
+    products, length = centred_products(point[None], model.points, model.mean)
+    excluded = jnp.zeros(count, bool)
+    weights = _weights(model.gram, neighbors, regularization, products[0], length[0], excluded)
     return jnp.matmul(weights, model.embedding, precision="highest")
 
 
 def _weights(
     gram: Array,
     neighbors: int,
-    regularization: float,
+    regularization: Scalar,
     products: Array,
     length: Array,
     excluded: Array,

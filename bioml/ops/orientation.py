@@ -4,29 +4,60 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Bool, Float, UInt8
+from jaxtyping import ArrayLike, Bool, Float, Shaped, UInt8
 
 from bioml.ops.filters import gaussian_blur
+from bioml.ops.inputs import (
+    Scalar,
+    as_image,
+    as_mask,
+    check_count,
+    check_finite,
+    check_static,
+    require,
+)
 
 CODE_BITS = 4
 VALID = 1 << CODE_BITS
 _ORIENTATIONS = 6
 _FAINTEST = 2e-4  # Far below one grey level in 255: only clipped or painted areas are this flat.
+_REACH = 3.2  # standard deviations of a line filter that are kept
+_NARROWEST = 0.3  # pixels; a narrower line filter is 0 beside its centre, and so cannot be normed
+_BLACK_OFFSET = 0.02  # share of the mean added before the log, so that noise in black stays small
+_TINY = 1e-12
+_CODE_SHARPNESS = 1.5  # of the softmax over orientations
+_DESCRIPTOR_SHARPNESS = 2.0
+_POOLING = 0.42  # cells: a Gaussian of this sigma is one cell wide at half its height
 
 
 def line_responses(
-    image: Float[ArrayLike, "h w"],
+    image: Shaped[ArrayLike, "h w"],
     *,
     across: float,
     along: float,
     orientations: int = _ORIENTATIONS,
 ) -> Float[Array, "orientations h w"]:
-    """Second derivatives across elongated Gaussians, of zero mean and unit norm.
+    """Measure how much each pixel looks like a dark line, at each of several orientations.
 
-    They are positive on dark lines. The first answers to vertical ones. Edges are mirrored.
+    The filters are second derivatives across elongated Gaussians, of zero mean and unit norm.
+    Responses are positive on dark lines. The first is to vertical ones. Edges are mirrored.
+
+    Args:
+        image: One grey image, in any range. Use `jax.vmap` for a batch.
+        across: Sigma across the line, in pixels: about half of its width.
+        along: Sigma along the line, in pixels.
+        orientations: Number of directions, spread over half a turn.
+
+    Example:
+        >>> upright = jnp.ones((16, 16)).at[:, 8].set(0)
+        >>> respond = jax.jit(lambda image: line_responses(image, across=1.0, along=3.0))
+        >>> int(respond(upright)[:, 8, 8].argmax())
+        0
     """
-    pixels = jnp.asarray(image, jnp.float32)
-    radius = int(np.ceil(3.2 * max(across, along)))
+    pixels = as_image(image)
+    _check_widths(across, along)
+    check_count(1, orientations=orientations)
+    radius = int(np.ceil(_REACH * max(across, along)))
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     angles = np.pi * np.arange(orientations)[:, None, None] / orientations
     u = (x * np.cos(angles) + y * np.sin(angles)) / across
@@ -42,53 +73,88 @@ def line_responses(
 
 
 def orientation_code(
-    image: Float[ArrayLike, "h w"], *, across: float = 1.7, along: float = 5.0, cell: int = 4
+    image: Shaped[ArrayLike, "h w"], *, across: float = 1.7, along: float = 5.0, cell: int = 4
 ) -> UInt8[Array, "y x"]:
-    """Four bits for each cell, telling how its lines run, and a fifth, `VALID`, if it has any.
+    """Make a compact template of how an image's lines run, for `elastic_match`.
 
-    Orientations compete through a softmax at each pixel, which makes faint and deep lines count
-    alike. The bits are the signs of cos 2t, sin 2t, cos 4t and sin 4t under that distribution,
-    pooled over the cell, less half of the surroundings'. The image's gain has no effect.
+    Each cell gets four bits, and a fifth, of value 16, if it has any texture. Orientations compete
+    through a softmax at each pixel, which makes faint and deep lines count alike. The bits are the
+    signs of cos 2t, sin 2t, cos 4t and sin 4t under that distribution, pooled over the cell, less
+    half of the surroundings'.
+
+    Args:
+        image: One grey image with any gain, in which 0 is black. Use `jax.vmap` for a batch.
+        across: As in `line_responses`, in pixels.
+        along: As in `line_responses`, in pixels.
+        cell: Side of a cell, in pixels.
+
+    Example:
+        >>> jax.jit(orientation_code)(jnp.eye(16)).shape
+        (4, 4)
     """
-    moments, textured = _line_moments(image, across, along, 1.5)
+    check_count(1, cell=cell)
+    pixels = as_image(image, smallest=cell // 2 + 1)
+    _check_widths(across, along)
+    moments, textured = _line_moments(pixels, across, along, _CODE_SHARPNESS)
     centres = slice(cell // 2, None, cell)
-    pooled = jax.vmap(lambda m: gaussian_blur(m, sigma=0.42 * cell)[centres, centres])(moments)
+    pooled = jax.vmap(lambda m: gaussian_blur(m, sigma=_POOLING * cell)[centres, centres])(moments)
     signs = pooled > 0.5 * jax.vmap(lambda m: gaussian_blur(m, sigma=2.0))(pooled)
     bits = jnp.sum(signs * (1 << jnp.arange(CODE_BITS))[:, None, None], axis=0)
     return jnp.where(textured[centres, centres], bits | VALID, 0).astype(jnp.uint8)
 
 
 def line_descriptors(
-    image: Float[ArrayLike, "h w"],
-    mask: Bool[ArrayLike, "h w"],
+    image: Shaped[ArrayLike, "h w"],
+    mask: Shaped[ArrayLike, "h w"],
     *,
     across: float = 1.2,
     along: float = 4.5,
 ) -> Float[Array, "4 y x"]:
-    """At every second pixel, the four values whose signs `orientation_code` would keep.
+    """Make a soft template of how an image's lines run, for `strip_match`.
 
+    At every second pixel, it holds the four values whose signs `orientation_code` would keep.
     Their local mean is 0 and their local norm about 1, so that products of two compare faint and
     deep lines alike. They are 0 outside the mask and where the image is flat.
+
+    Args:
+        image: One grey image with any gain, in which 0 is black. Use `jax.vmap` for a batch.
+        mask: Where the object is.
+        across: As in `line_responses`, in pixels.
+        along: As in `line_responses`, in pixels.
+
+    Example:
+        >>> jax.jit(line_descriptors)(jnp.eye(16), jnp.ones((16, 16), bool)).shape
+        (4, 8, 8)
     """
-    moments, textured = _line_moments(image, across, along, 2.0)
-    valid = textured & jnp.asarray(mask)
+    pixels = as_image(image)
+    inside = as_mask(mask, pixels)
+    _check_widths(across, along)
+    moments, textured = _line_moments(pixels, across, along, _DESCRIPTOR_SHARPNESS)
+    valid = textured & inside
     pooled = jax.vmap(lambda m: gaussian_blur(m * valid, sigma=1.4)[::2, ::2])(moments)
     pooled -= jax.vmap(lambda m: gaussian_blur(m, sigma=4.0))(pooled)
     pooled *= valid[None, ::2, ::2]
     energy = gaussian_blur(jnp.sum(pooled**2, axis=0), sigma=3.0)
-    return pooled * jax.lax.rsqrt(energy + 0.1 * energy.mean() + 1e-12)[None]
+    return pooled * jax.lax.rsqrt(energy + 0.1 * energy.mean() + _TINY)[None]
+
+
+def _check_widths(across: Scalar, along: Scalar) -> None:
+    check_static(across=across, along=along)
+    check_finite(across=across, along=along)
+    require(
+        np.all(np.minimum(across, along) >= _NARROWEST),
+        f"across and along must be at least {_NARROWEST} pixels, not {across} and {along}",
+    )
 
 
 def _line_moments(
-    image: ArrayLike, across: float, along: float, sharpness: float
+    pixels: Array, across: float, along: float, sharpness: float
 ) -> tuple[Float[Array, "4 h w"], Bool[Array, "h w"]]:
     """The means of cos 2t, sin 2t, cos 4t and sin 4t, and where there is texture to judge by."""
-    pixels = jnp.asarray(image, jnp.float32)
-    responses = line_responses(
-        jnp.log(pixels + 0.02 * pixels.mean() + 1e-12), across=across, along=along
-    )
-    spread = responses.std(axis=0)
-    shares = jax.nn.softmax(sharpness * responses / (spread[None] + 1e-12), axis=0)
+    lifted = jnp.maximum(pixels + _BLACK_OFFSET * pixels.mean(), 0)
+    responses = line_responses(jnp.log(lifted + _TINY), across=across, along=along)
+    spread = jnp.sqrt(jnp.maximum(responses.var(axis=0), _TINY**2))
+    shares = jax.nn.softmax(sharpness * responses / (spread[None] + _TINY), axis=0)
     angles = np.pi * np.arange(_ORIENTATIONS) / _ORIENTATIONS
     harmonics = np.array([wave(n * angles) for n in (2, 4) for wave in (np.cos, np.sin)])
     return jnp.einsum("co,oyx->cyx", harmonics, shares, precision="highest"), spread > _FAINTEST

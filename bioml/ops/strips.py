@@ -6,39 +6,70 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Shaped
 
 from bioml.ops.fusion import materialize
+from bioml.ops.inputs import (
+    Scalar,
+    as_array,
+    check_not_negative,
+    check_pair,
+    check_shape,
+    require,
+)
 
 STRIP = 8  # columns in a strip; every second row and column is compared
 
 
 def strip_match(
-    probes: Float[ArrayLike, "m c h w"],
-    gallery: Float[ArrayLike, "n c h w"],
+    probes: Shaped[ArrayLike, "m c h w"],
+    gallery: Shaped[ArrayLike, "n c h w"],
     *,
     shift: tuple[int, int] = (18, 10),
-    stiffness: float = 4.0,
+    stiffness: Scalar = 4.0,
 ) -> Float[Array, "m n"]:
-    """The mean product of two maps' descriptors where they overlap, under the best alignment.
+    """Score maps of descriptors against each other, allowing for a finger that rolls and bends.
 
-    The gallery's map is a chain of upright strips. A strip moves by up to `shift` rows and columns,
-    and by at most one of each more than the strip before it, at a cost of `stiffness` for each.
-    The best chain is found exactly, by dynamic programming. The overlap is the last strip's move's.
+    A score is the mean product of two maps' descriptors where they overlap, under the best
+    alignment. The gallery's map is a chain of upright strips, each of which moves by at most one
+    row and one column more than the strip before it. The best chain is found exactly, by dynamic
+    programming. The overlap is taken at the last strip's move.
+
+    Args:
+        probes: A stack of `line_descriptors`' maps, with an even number of rows and a multiple
+            of 8 columns.
+        gallery: Another stack of maps of the same size.
+        shift: The furthest move of a strip, in the map's rows and columns.
+        stiffness: The cost of each row or column between neighbouring strips' moves, in summed
+            products. May be traced.
+
+    Example:
+        >>> maps = jnp.ones((1, 1, 4, 8))
+        >>> jax.jit(strip_match, static_argnames="shift")(maps, maps, shift=(0, 0)).tolist()
+        [[1.0]]
     """
-    probes, gallery = jnp.asarray(probes), jnp.asarray(gallery, jnp.float32)
+    probes = as_array(probes, "probes", "count, channels, rows, columns", None)
+    gallery = as_array(gallery, "gallery", "count, channels, rows, columns")
     count, channels, height, width = gallery.shape
-    if height % 2 or width % STRIP:
-        raise ValueError(f"a map needs even rows and {STRIP} columns a strip: {height} x {width}")
-    cells = gallery[..., ::2, ::2].reshape(count, channels, height // 2, width // STRIP, -1)
-    strips = cells.transpose(3, 2, 4, 1, 0).reshape(width // STRIP, -1, count)
+    check_shape(probes, "probes", (len(probes), channels, height, width))
+    require(
+        height % 2 == 0 and width % STRIP == 0,
+        f"a map of {height} x {width} needs even rows and a multiple of {STRIP} columns: crop it",
+    )
+    check_pair(0, "shift", shift)
+    require(
+        shift[0] < height and shift[1] < width,
+        f"a shift of {shift} leaves nothing of a map of {height} x {width}: make it smaller",
+    )
+    check_not_negative(stiffness=stiffness)
+    cells = gallery[..., ::2, ::2].reshape(count, channels, height // 2, width // STRIP, STRIP // 2)
+    strips = jax.lax.collapse(cells.transpose(3, 2, 4, 1, 0), 1, 4)
     rows, columns = (np.arange(2 * n + 1) for n in shift)
     overlap = np.outer(height - abs(rows - shift[0]), width - abs(columns - shift[1])) / 4
 
     def match(probe: Array) -> Array:
-        padded = jnp.pad(
-            probe.astype(jnp.float32).transpose(1, 2, 0), [*zip(shift, shift, strict=True), (0, 0)]
-        )
+        margins = (shift[0], shift[0]), (shift[1], shift[1]), (0, 0)
+        padded = jnp.pad(probe.astype(jnp.float32).transpose(1, 2, 0), margins)
 
         def add_strip(chain: Array, strip: tuple[Array, Array]) -> tuple[Array, None]:
             left, own = strip
@@ -57,7 +88,7 @@ def strip_match(
     return jnp.asarray(jax.lax.map(match, probes))
 
 
-def _slip(scores: Float[Array, "dy dx n"], cost: float) -> Float[Array, "dy dx n"]:
+def _slip(scores: Float[Array, "dy dx n"], cost: Scalar) -> Float[Array, "dy dx n"]:
     """The best within one cell of each displacement, less the cost of getting there."""
     padded = materialize(jnp.pad(scores, ((1, 1), (1, 1), (0, 0)), constant_values=-np.inf))
     rows, columns, _ = scores.shape

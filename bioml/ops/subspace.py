@@ -5,31 +5,80 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Float, Shaped
 
 from bioml.ops.gram import centred_products, mean_row
+from bioml.ops.inputs import (
+    Scalar,
+    as_array,
+    as_points,
+    check_count,
+    check_positive,
+    check_shape,
+    is_traced,
+    require,
+)
 
 _matmul = partial(jnp.matmul, precision="highest")
+_LEAST_ENERGY = 1e-6  # as a share of the first axis's; below it, float32 holds only rounding
 
 
 class Subspace(NamedTuple):
-    """Directions in falling order of merit. Shapes are static, so those left out are zero."""
+    """What `fit_pca` or `fit_lda` found, and `project` needs.
+
+    Args:
+        mean: The mean of the training points.
+        basis: Directions as rows, the best first. Shapes are static, so those left out are zero.
+
+    Example:
+        >>> project(Subspace(mean=jnp.ones(2), basis=jnp.eye(2)), jnp.array([3, 1])).tolist()
+        [2.0, 0.0]
+    """
 
     mean: Float[Array, "*batch d"]
     basis: Float[Array, "*batch k d"]
 
 
-def project(subspace: Subspace, point: Float[ArrayLike, " d"]) -> Float[Array, " k"]:
-    """A point's coordinates: basis (point - mean)."""
+def project(subspace: Subspace, point: Shaped[ArrayLike, " d"]) -> Float[Array, " k"]:
+    """A point's coordinates in a subspace: basis (point - mean).
+
+    Args:
+        subspace: What `fit_pca` or `fit_lda` returned.
+        point: One vector. Use `jax.vmap` for several.
+
+    Example:
+        >>> project(jax.jit(fit_pca)(jnp.eye(4)), jnp.ones(4)).shape
+        (3,)
+    """
+    point = as_array(point, "point", "features")
+    check_shape(point, "point", subspace.mean.shape)
     return _matmul(subspace.basis, point - subspace.mean)
 
 
 def fit_pca(
-    points: Float[ArrayLike, "n d"], *, dimensions: int | None = None, variance: float = 1.0
+    points: Shaped[ArrayLike, "n d"], *, dimensions: int | None = None, variance: Scalar = 1.0
 ) -> Subspace:
-    """The fewest principal components that hold a share of the `variance`; at most `dimensions`."""
-    points = jnp.asarray(points)
+    """Find the directions in which points vary most: their principal components.
+
+    Args:
+        points: Two or more vectors as rows, in any units.
+        dimensions: The most components to keep. By default, all.
+        variance: The fewest components that hold this share of the variance are kept, and the
+            rest are zero. May be traced.
+
+    Example:
+        >>> jnp.abs(jax.jit(fit_pca)(jnp.array([[0, 1], [4, 1]])).basis).round().tolist()
+        [[1.0, 0.0]]
+    """
+    points = as_points(points, fewest=2)
+    _check_dimensions(dimensions)
+    check_positive(variance=variance)
+    if not is_traced(variance):
+        require(
+            np.all(np.less_equal(variance, 1)), f"variance is a share, at most 1, not {variance}"
+        )
     mean, energies, mixtures = _principal_axes(points)
     needed = jnp.cumsum(energies) - energies < variance * energies.sum()
     mixtures = (mixtures * needed[:, None])[:dimensions]
@@ -37,19 +86,34 @@ def fit_pca(
 
 
 def fit_lda(
-    points: Float[ArrayLike, "n d"],
-    labels: Int[ArrayLike, " n"],
+    points: Shaped[ArrayLike, "n d"],
+    labels: Shaped[ArrayLike, " n"],
     *,
     classes: int,
     dimensions: int | None = None,
-    shrinkage: float = 0.1,
+    shrinkage: Scalar = 0.1,
 ) -> Subspace:
-    """Fisher's discriminants, at most classes - 1, for labels from 0 to classes - 1.
+    """Find the directions that best tell classes apart: Fisher's discriminants.
 
-    They solve Sb v = lambda (Sw + s I) v with v^T (Sw + s I) v = 1. Sw is singular where there are
-    fewer points than features, so s is `shrinkage` times the mean variance of a principal axis.
+    They solve Sb v = lambda (Sw + s I) v with v^T (Sw + s I) v = 1. The ridge s is needed since Sw
+    is singular where there are fewer points than features.
+
+    Args:
+        points: Two or more vectors as rows, in any units.
+        labels: Each point's class, from 0 to classes - 1.
+        classes: Number of classes.
+        dimensions: The most directions to keep. There are never more than classes - 1.
+        shrinkage: s, as a share of the mean variance of a principal axis. May be traced.
+
+    Example:
+        >>> jax.jit(partial(fit_lda, classes=2))(jnp.eye(4), jnp.array([0, 0, 1, 1])).basis.shape
+        (1, 4)
     """
-    points = jnp.asarray(points)
+    points = as_points(points, fewest=2)
+    check_count(2, classes=classes)
+    labels = _as_labels(labels, len(points), classes)
+    _check_dimensions(dimensions)
+    check_positive(shrinkage=shrinkage)
     mean, energies, mixtures = _principal_axes(points)
     coordinates = (mixtures * energies[:, None]).T / len(points) ** 0.5
     members = jax.nn.one_hot(labels, classes)
@@ -65,12 +129,32 @@ def fit_lda(
     return Subspace(mean, _matmul(_matmul(chosen, mixtures), points - mean[None]))
 
 
+def _check_dimensions(dimensions: object) -> None:
+    if dimensions is not None:
+        check_count(1, dimensions=dimensions)
+
+
+def _as_labels(labels: ArrayLike, count: int, classes: int) -> Array:
+    numbers = as_array(labels, "labels", "count", jnp.int32)
+    check_shape(numbers, "labels", (count,))
+    if not is_traced(labels):
+        require(
+            np.isin(labels, np.arange(classes)).all(),
+            f"labels must be whole numbers from 0 to {classes - 1}: "
+            "renumber them with np.unique(labels, return_inverse=True)",
+        )
+    return numbers
+
+
 def _principal_axes(points: Array) -> tuple[Array, Array, Array]:
     """The mean, the energy along each axis, and each axis as a mixture of the centred points."""
     mean = mean_row(points)
     energies, vectors = jnp.linalg.eigh(centred_products(points, points, mean)[0])
     rank = min(len(points) - 1, points.shape[1])
-    energies, vectors = energies[::-1][:rank], vectors.T[::-1][:rank]
-    real = energies > 1e-6 * energies[0]
+    energies = energies[::-1][:rank]
+    vectors = vectors.T[::-1][:rank]
+    # A true axis's weights sum to 0. Equal weights give the mean's rounding error.
+    is_rounding = vectors.sum(axis=1) ** 2 > len(points) / 2
+    real = (energies > _LEAST_ENERGY * energies[0]) & ~is_rounding
     scale = jnp.where(real, jax.lax.rsqrt(jnp.where(real, energies, 1)), 0)
     return mean, energies * real, vectors * scale[:, None]

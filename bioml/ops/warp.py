@@ -20,7 +20,7 @@ def rotate(image: Shaped[ArrayLike, "h w"], *, degrees: Scalar) -> Float[Array, 
 
     Example:
         >>> import jax
-        >>> turn = jax.vmap(lambda degrees: rotate(jnp.eye(8), degrees=degrees))
+        >>> turn = jax.jit(jax.vmap(lambda degrees: rotate(jnp.eye(8), degrees=degrees)))
         >>> turn(jnp.array([-5.0, 0.0, 5.0])).shape
         (3, 8, 8)
     """
@@ -54,7 +54,8 @@ def sample(
         columns: The same from the first column's centre. It broadcasts against `rows`.
 
     Example:
-        >>> float(sample(jnp.array([[0.0, 4.0]]), 0.0, 0.25))
+        >>> import jax
+        >>> float(jax.jit(sample)(jnp.array([[0.0, 4.0]]), 0.0, 0.25))
         1.0
     """
     pixels = as_image(image)
