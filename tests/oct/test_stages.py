@@ -12,6 +12,7 @@ from bioml.modalities.oct import components
 from bioml.modalities.oct.anatomy import make_anatomy
 from bioml.modalities.oct.config import Blocks
 from bioml.modalities.oct.learning import augment
+from bioml.modalities.oct.missing import mark_missing
 from bioml.modalities.oct.phantom import Phantom
 from bioml.modalities.oct.segment import binarize
 from bioml.modalities.oct.surface import ABOVE, flatten
@@ -121,3 +122,37 @@ def test_scans_of_many_sizes_share_their_compiled_code(rng):
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     assert compiled == []
+
+
+def _wedge(bscan, fill):
+    z, x = np.indices(bscan.shape)
+    return np.where(z > len(bscan) - 1 - x / 8, fill, bscan)
+
+
+# Each keeps the scan's first 128 rows and 224 columns where they were.
+WITHOUT_DATA = {
+    "zero rows": lambda bscan: np.pad(bscan, ((0, 30), (0, 0))),
+    "repeated rows": lambda bscan: np.pad(bscan, ((0, 200), (0, 0)), "edge"),
+    "zero columns": lambda bscan: np.pad(bscan, ((0, 0), (0, 101))),
+    "a black wedge": partial(_wedge, fill=0),
+    "a wedge of nan": partial(_wedge, fill=np.nan),
+    "a wedge marked invalid": partial(_wedge, fill=np.finfo(np.float32).max),
+}
+
+
+@pytest.mark.parametrize("form", WITHOUT_DATA)
+def test_regions_without_data_do_not_change_the_band(form):
+    bscan = next(Phantom(shape=(1, 192, 256)).bscans())[0] + np.float32(40)
+    changed = mark_missing(WITHOUT_DATA[form](bscan))
+    canvas = [(0, 392 - changed.shape[0]), (0, 360 - changed.shape[1])]  # one shape to compile
+    top, band = flat(np.pad(changed, canvas, "edge"), np.array(changed.shape))
+    true_top, true_band = flat(np.pad(bscan, ((0, 200), (0, 104)), "edge"), np.array(bscan.shape))
+    np.testing.assert_allclose(top[:224], true_top[:224], atol=1)
+    assert np.median(abs(band[:, :224] - true_band[:, :224])) < 0.02
+    assert np.isfinite(band).all()
+
+
+@pytest.mark.parametrize("black", [0, 8, 15])
+def test_a_background_clipped_to_black_is_data(black):
+    bscan = np.maximum(next(Phantom(shape=(1, 192, 256)).bscans())[0], black) - black
+    assert mark_missing(bscan) is bscan

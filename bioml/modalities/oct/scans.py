@@ -17,6 +17,7 @@ from bioml import ops
 from bioml.data.samples import Encoded, Sample
 from bioml.data.volumes import open_volume
 from bioml.modalities.oct.config import Band, OctConfig
+from bioml.modalities.oct.missing import mark_missing
 from bioml.modalities.oct.phantom import Phantom
 from bioml.modalities.oct.surface import flatten
 from bioml.runtime.errors import AcquisitionError
@@ -64,10 +65,7 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
             shape, bscans = files.enter_context(open_volume(sample.source, config.axes))
             masks: Iterator[np.ndarray | None] = itertools.repeat(None)
             if sample.mask is not None:
-                if isinstance(sample.mask, Path) and any(
-                    f.suffix.lower() in (".jpg", ".jpeg")
-                    for f in [sample.mask, *sample.mask.glob("*")]
-                ):
+                if isinstance(sample.mask, Path) and _is_jpeg(sample.mask):
                     raise AcquisitionError(
                         "its mask is JPEG, which smears outlines: save it as PNG"
                     )
@@ -83,6 +81,11 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
         yield Scan(shape, (_slice(config.band, *pair) for pair in pairs))
 
 
+def _is_jpeg(file_or_folder: Path) -> bool:
+    files = [file_or_folder, *file_or_folder.glob("*")]
+    return any(file.suffix.lower() in (".jpg", ".jpeg") for file in files)
+
+
 def _as_mask(plane: np.ndarray) -> Bool[np.ndarray, "z x"]:
     if np.count_nonzero(plane) > plane.size / 2:
         raise AcquisitionError("its mask marks most of a B-scan: all but the glands must be 0")
@@ -90,7 +93,7 @@ def _as_mask(plane: np.ndarray) -> Bool[np.ndarray, "z x"]:
 
 
 def _slice(settings: Band, bscan: np.ndarray, truth: np.ndarray | None) -> Slice:
-    padded = np.pad(bscan, [(0, -side % _STEP) for side in bscan.shape], "edge")
+    padded = np.pad(mark_missing(bscan), [(0, -side % _STEP) for side in bscan.shape], "edge")
     top, band = jax.device_get(_prepare(settings, padded, np.array(bscan.shape, np.int32)))
     return Slice(bscan, top[: bscan.shape[1]], band[:, : bscan.shape[1]], truth)
 

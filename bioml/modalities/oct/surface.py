@@ -13,8 +13,10 @@ from bioml.ops.fusion import materialize
 
 ABOVE = 4  # rows of a band that lie above the surface
 _COLUMNS = 8  # A-scans that are averaged into one
-_ARTEFACT_ROWS = 3
-_THICKEST_LINE = 15
+_ARTEFACT_ROWS = 3  # at the top, which are bright in real scans
+_THICKEST_LINE = 15  # rows; what is bright for longer is tissue, not a surface
+_QUIET_PERCENTILE = 5  # of the rows' means: the empty rows above or below the finger
+_SMOOTHED_COLUMNS = 5  # of averaged A-scans, in each of two passes over the surface
 
 
 def flatten(
@@ -23,33 +25,32 @@ def flatten(
     """The row at which each column's band starts, and the band.
 
     Background is 0 in it and the skin's mean square is 1, so gain and offset have no effect.
-    Without skin it is all 0. Past its true `size`, a B-scan may have its edges repeated.
+    Without skin it is all 0. Pixels that are nan hold no data: they count in no estimate, and are 0
+    in the band. Past its true `size`, a B-scan may have its edges repeated.
     """
     pixels = jnp.asarray(bscan)
-    (height, width), columns = pixels.shape if size is None else jnp.asarray(size), pixels.shape[1]
+    height, width = pixels.shape if size is None else jnp.asarray(size)
+    columns = pixels.shape[1]
     padded = jnp.pad(pixels, ((0, 0), (0, -columns % _COLUMNS)), mode="edge")
-    coarse = (
-        reduce(jnp.add, (padded[:, n::_COLUMNS].astype(jnp.float32) for n in range(_COLUMNS)))
-        / _COLUMNS
-    )
-    real_rows, real_columns = (
-        jnp.arange(len(coarse)) < height,
-        jnp.arange(0, columns, _COLUMNS) < width,
-    )
+    ascans = (padded[:, n::_COLUMNS].astype(jnp.float32) for n in range(_COLUMNS))
+    coarse = reduce(jnp.add, ascans) / _COLUMNS
+    real_rows = jnp.arange(len(coarse)) < height
+    real_columns = jnp.arange(0, columns, _COLUMNS) < width
+    measured = real_rows[:, None] & real_columns[None] & ~jnp.isnan(coarse)
 
     def quietest(image: Array) -> Array:
-        means = image.mean(axis=1, where=real_columns[None])
-        return jnp.nanpercentile(jnp.where(real_rows, means, jnp.nan), 5)
+        row_means = image.mean(axis=1, where=measured)  # nan in a row without data
+        return jnp.nan_to_num(jnp.nanpercentile(row_means, _QUIET_PERCENTILE))
 
-    # Empty rows above or below the finger give the background's level and its noise.
     floor = quietest(coarse)
-    signal = (coarse - floor).at[:_ARTEFACT_ROWS].set(0)
-    surface, skin = find_surface(signal, quietest(jnp.abs(coarse - floor)), real_rows, real_columns)
+    noise = quietest(jnp.abs(coarse - floor))
+    signal = jnp.where(measured, coarse - floor, 0).at[:_ARTEFACT_ROWS].set(0)
+    surface, skin = find_surface(signal, noise, real_rows, real_columns)
     centres = _COLUMNS * jnp.arange(len(surface)) + (_COLUMNS - 1) / 2
     top = jnp.round(jnp.interp(jnp.arange(columns), centres, surface)).astype(jnp.int32) - ABOVE
     rows = top[None] + jnp.arange(depth)[:, None]
     band = jnp.take_along_axis(pixels, rows.clip(0, height - 1), axis=0) - floor
-    band = jnp.where((rows >= _ARTEFACT_ROWS) & (rows < height), band, 0)
+    band = jnp.where((rows >= _ARTEFACT_ROWS) & (rows < height) & ~jnp.isnan(band), band, 0)
     on_skin = jnp.repeat(skin, _COLUMNS)[:columns] & (jnp.arange(columns) < width)
     power = jnp.sum(jnp.mean(band**2, axis=0) * on_skin) / jnp.maximum(on_skin.sum(), 1)
     return top, jnp.where(power > 0, band * jax.lax.rsqrt(power), 0)
@@ -72,12 +73,11 @@ def find_surface(
     body = _highest(-_highest(-smooth, -half, half), -half, half)
     line = smooth - body
     tissue = _mean(body, 8, 70)
-    evidence = (
-        jnp.sqrt(jnp.minimum(line, 5 * tissue))
-        + jnp.sqrt(_mean(body, 6, 20))
-        - jnp.sqrt(_highest(line, 9, 60))
-        - 1.5 * jnp.sqrt(_mean(body, -24, -8))
-    )
+    line_over_tissue = jnp.sqrt(jnp.minimum(line, 5 * tissue))
+    tissue_just_below = jnp.sqrt(_mean(body, 6, 20))
+    line_below = jnp.sqrt(_highest(line, 9, 60))
+    tissue_above = jnp.sqrt(_mean(body, -24, -8))
+    evidence = line_over_tissue + tissue_just_below - line_below - 1.5 * tissue_above
     scale = jnp.sqrt(line.max()) + 1e-20
     # Where the skin is too dim to see, following it must cost no more than crossing empty space.
     path = cheapest_path(
@@ -87,15 +87,15 @@ def find_surface(
     )
     near = jnp.abs(jnp.arange(len(image))[:, None] - path[None] + 2) <= 5
     rise = _mean(smooth, 0, 1) - _mean(smooth, -2, -1)
-    surface = jnp.argmax(jnp.where(near & real_rows[:, None], rise, -jnp.inf), axis=0).astype(
-        jnp.float32
-    )
-    own = jnp.minimum(jnp.arange(len(surface)), real_columns.sum() - 1)
+    rise = jnp.where(near & real_rows[:, None], rise, -jnp.inf)
+    surface = rise.argmax(axis=0).astype(jnp.float32)
+    nearest_real = jnp.minimum(jnp.arange(len(surface)), real_columns.sum() - 1)
     for _ in range(2):
-        edged = jnp.pad(surface[own], 2, mode="edge")
-        surface = reduce(jnp.add, (edged[n : n + len(surface)] for n in range(5))) / 5
+        edged = jnp.pad(surface[nearest_real], _SMOOTHED_COLUMNS // 2, mode="edge")
+        shifted = (edged[n : n + len(surface)] for n in range(_SMOOTHED_COLUMNS))
+        surface = reduce(jnp.add, shifted) / _SMOOTHED_COLUMNS
     below = jnp.take_along_axis(tissue, path[None], axis=0)[0]
-    return surface[own], below > jnp.maximum(2 * noise, 0.01 * scale**2)
+    return surface[nearest_real], below > jnp.maximum(2 * noise, 0.01 * scale**2)
 
 
 def _mean(image: Array, first: int, last: int) -> Array:
@@ -113,7 +113,9 @@ def _over_rows(
 ) -> Array:
     """A sliding window, built from windows of doubling length."""
     margin = abs(first) + size
-    runs, parts, start = jnp.pad(image, ((margin, margin), (0, 0))), [], margin + first
+    runs = jnp.pad(image, ((margin, margin), (0, 0)))
+    start = margin + first
+    parts = []
     for bit in range(size.bit_length()):
         if size >> bit & 1:
             parts.append(runs[start : start + len(image)])
