@@ -1,4 +1,4 @@
-"""About 2 KB of each image, by which its possible copies are looked up in near linear time."""
+"""Up to 2 KB of each image, by which its possible copies are looked up in near linear time."""
 
 import hashlib
 from collections import defaultdict
