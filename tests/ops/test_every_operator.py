@@ -230,10 +230,10 @@ def test_gradients_are_finite_and_those_of_options_are_right(name):
     assert is_finite(found)
     value = jax.jit(partial(summary, name, first))
     for key, middle in case.traced.items():
-        low, high = (value(case.traced | {key: middle * factor}) for factor in (0.998, 1.002))
+        low, high = (float(value(case.traced | {key: middle * n})) for n in (0.998, 1.002))
         rounding = 1e-3 * abs(high) / middle
         expected = pytest.approx((high - low) / (0.004 * middle), rel=0.05, abs=rounding)
-        assert found[-1][key] == expected, key
+        assert float(found[-1][key]) == expected, key
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if TABLE[name].traced])
