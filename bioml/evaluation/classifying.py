@@ -10,22 +10,21 @@ import numpy as np
 from jaxtyping import Float
 
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import Resamples, interval
-from bioml.evaluation.trained import TrainedResults
-from bioml.runtime.config import RunConfig
+from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.results import Results
 from bioml.runtime.files import write_csv
 
 _MISTAKES_SHOWN = 12
-_SURE = 0.9
-_GROUPS = 10
+_SURE = 0.9  # A mistake of this probability casts doubt on the label.
+_RELIABILITY_GROUPS = 10
 
 
 @dataclass(frozen=True)
-class ClassResults(TrainedResults):
+class ClassResults(Results):
     """A sample that failed has nan probabilities, and counts as wrong.
 
     `coarser` names further accuracies, each by the classes that it merges. `shares` holds further
-    figures, each as the samples that it rests on and their values.
+    metrics, each as the samples that it rests on and their values.
     """
 
     samples: Sequence[Sample]
@@ -35,6 +34,8 @@ class ClassResults(TrainedResults):
     coarser: Mapping[str, Mapping[str, str]]
     shares: Mapping[str, Sequence[tuple[Sample, float]]]
     draw: Callable[[Sample], np.ndarray]
+
+    template = "classifying.html"
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -59,12 +60,16 @@ class ClassResults(TrainedResults):
                 found[f"{name}_either"] = hits.any(axis=1)
         return found
 
-    def metrics(self, config: RunConfig) -> dict[str, Any]:
-        values = {
-            name: list(zip(self.samples, hits.tolist(), strict=True))
-            for name, hits in self.correct.items()
-        }
-        values |= {name: list(pairs) for name, pairs in self.shares.items() if pairs}
+    def measure(self, seed: int) -> dict[str, Any]:
+        people = [sample.owner for sample in self.samples]
+        shares = {name: pairs for name, pairs in self.shares.items() if pairs}
+        others = [sample.owner for pairs in shares.values() for sample, _ in pairs]
+        resamples = Resamples(people + others, seed)
+        estimates = {name: resamples.share(people, hits) for name, hits in self.correct.items()}
+        for name, pairs in shares.items():
+            samples, values = zip(*pairs, strict=True)
+            estimates[name] = resamples.share([sample.owner for sample in samples], values)
+
         labels = np.array([sample.label for sample in self.samples])
         confusion = np.array(
             [
@@ -74,14 +79,9 @@ class ClassResults(TrainedResults):
         )
         confidence, accuracy = self._reliability()
         return {
-            **{name: float(np.mean([v for _, v in pairs])) for name, pairs in values.items()},
+            **as_metrics(estimates),
             "calibration_error": float(np.abs(np.subtract(confidence, accuracy)).mean()),
             "fta": len(self.failures) / len(self.samples),
-            "intervals": {
-                name: ends
-                for name, pairs in values.items()
-                if (ends := _interval(pairs, config.seed))
-            },
             "classes": {
                 name: {
                     "count": int(np.sum(labels == name)),
@@ -106,45 +106,34 @@ class ClassResults(TrainedResults):
                 "images": len(self.samples),
                 "subjects": len({sample.subject for sample in self.samples}),
                 "failures": len(self.failures),
-                **{name: len(pairs) for name, pairs in self.shares.items() if pairs},
+                **{name: len(pairs) for name, pairs in shares.items()},
             },
-            "failures": [{"path": s.name, "reason": reason} for s, reason in self.failures.items()],
-            **self._about(config),
         }
 
-    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
+    def failed(self) -> Mapping[Sample, str]:
+        return self.failures
 
-        rows = (
-            (
-                sample.name,
-                sample.label,
-                str(predicted),
-                *(round(float(p), 6) for p in probabilities),
-            )
-            for sample, predicted, probabilities in zip(
-                self.samples, self.predicted, self.probabilities, strict=True
-            )
-        )
-        write_csv(
-            folder / "predictions.csv", [("path", "label", "predicted", *self.classes), *rows]
-        )
-        pages.render(
-            "classifying.html",
-            folder / "report.html",
-            config=config,
-            metrics=metrics,
-            plots=[
+    def write_tables(self, folder: Path) -> None:
+        rows: list[Sequence[object]] = [("path", "label", "predicted", *self.classes)]
+        for n, sample in enumerate(self.samples):
+            probabilities = [round(float(p), 6) for p in self.probabilities[n]]
+            rows.append((sample.name, sample.label, str(self.predicted[n]), *probabilities))
+        write_csv(folder / "predictions.csv", rows)
+
+    def page(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        from bioml.evaluation.report import plots  # Matplotlib is slow to import.
+
+        return {
+            "plots": [
                 plots.confusion(self.classes, np.array(metrics["confusion"])),
                 plots.rejection(metrics["rejection"]),
                 plots.reliability(*self._reliability()),
-                *plots.training_curves({"": self.curves()}),
             ],
-            mistakes=[
+            "mistakes": [
                 (self.samples[n], self.predicted[n], self.confidence[n], self.draw(self.samples[n]))
                 for n in self._mistakes()[:_MISTAKES_SHOWN]
             ],
-        )
+        }
 
     def _decide(self, merged: Mapping[str, str]) -> np.ndarray:
         """The likeliest class once those merged have pooled their probabilities; '' on failure."""
@@ -168,20 +157,11 @@ class ClassResults(TrainedResults):
     def _reliability(self) -> tuple[list[float], list[float]]:
         """Mean confidence and accuracy in groups of equal size."""
         order = np.argsort(self.confidence)[len(self.failures) :]
-        groups = np.array_split(order, min(_GROUPS, len(order)))
-        confidence, accuracy = (
-            [float(values[group].mean()) for group in groups]
-            for values in (self.confidence, self.correct["accuracy"])
-        )
+        groups = np.array_split(order, min(_RELIABILITY_GROUPS, len(order)))
+        confidence = [float(self.confidence[group].mean()) for group in groups]
+        accuracy = [float(self.correct["accuracy"][group].mean()) for group in groups]
         return confidence, accuracy
 
 
 def _share(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
-
-
-def _interval(pairs: Sequence[tuple[Sample, float]], seed: int) -> list[float]:
-    owners = [sample.owner for sample, _ in pairs]
-    if len(set(owners)) < 2:
-        return []
-    return interval(Resamples(set(owners), seed).mean(owners, (value for _, value in pairs)))

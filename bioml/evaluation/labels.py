@@ -1,14 +1,17 @@
-"""How figures are named and written for people."""
+"""How metrics are named and written for people."""
 
-from bioml.evaluation.rates import FMR_TARGETS
+from bioml.evaluation.rates import TARGETS
 
 LABELS = {
     "rank1": "Rank-1",
     "eer": "EER",
     "eer_acquired": "EER without failures",
-    **{f"fnmr_at_fmr_{target:g}": f"FNMR at FMR {100 * target:g}%" for target in FMR_TARGETS},
+    **{f"fnmr_at_fmr_{target:g}": f"FNMR at FMR {100 * target:g}%" for target in TARGETS},
+    **{f"frr_at_far_{target:g}": f"FRR at FAR {100 * target:g}%" for target in TARGETS},
     "verify_fmr": "FMR at verify's threshold",
     "verify_fnmr": "FNMR at verify's threshold",
+    "verify_far": "FAR at verify's threshold",
+    "verify_frr": "FRR at verify's threshold",
     "fpir": "FPIR at identify's threshold",
     "fnir": "FNIR at identify's threshold",
     "fnir_at_fpir_0.01": "FNIR at FPIR 1%",
@@ -33,7 +36,10 @@ LABELS = {
     "fta": "Failures to acquire",
     "fmr": "FMR at the chosen threshold",
     "fnmr": "FNMR at the chosen threshold",
-    "hter": "Mean of the two (HTER)",
+    "hter_acquired": "Mean of FMR and FNMR",
+    "far": "FAR at the chosen threshold",
+    "frr": "FRR at the chosen threshold",
+    "hter": "Mean of FAR and FRR (HTER)",
     "matching_rate": "Ranked first and accepted",
 }
 
@@ -41,9 +47,11 @@ LABELS = {
 def percent(share: float | None) -> str:
     if share is None:
         return "not measurable"
-    digits = 2 if share == 0 or 0.001 <= share <= 0.999 or share == 1 else 4
+    is_nearly_none_or_all = 0 < share < 0.001 or 0.999 < share < 1
+    digits = 4 if is_nearly_none_or_all else 2
     return f"{100 * share:.{digits}f}%"
 
 
 def points(difference: float) -> str:
+    """A difference of two shares, in percentage points."""
     return f"{100 * difference:+.3f}"

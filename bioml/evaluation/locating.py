@@ -1,6 +1,6 @@
 """The evaluation of masks and of located points."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +13,8 @@ from scipy.spatial import KDTree
 
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import resampled_counts
-from bioml.evaluation.trained import TrainedResults
-from bioml.runtime.config import RunConfig
+from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.results import Results
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
 from bioml.runtime.files import write_csv
@@ -23,6 +22,8 @@ from bioml.runtime.files import write_csv
 MASK_FIGURES = ("dice", "iou", "tp", "fp")
 PORE_FIGURES = ("dice", "iou", "rt", "rf")
 _WORST_SHOWN = 4
+_PICTURE_SIZE = 640  # the most pixels on a side
+_TINT = 0.35  # the masks' share of a picture's brightness
 
 
 class Counts(NamedTuple):
@@ -56,100 +57,84 @@ def count_matches(
     return int(np.count_nonzero(maximum_bipartite_matching(graph) >= 0))
 
 
-def _figures(totals: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    """From sums of `Counts` along the first axis; nan where there is nothing to judge by."""
-    true, predicted, common, points, detections, matched, voxels = totals
-    with np.errstate(invalid="ignore", divide="ignore"):
-        figures = {
-            "dice": 2 * common / (true + predicted),
-            "iou": common / (true + predicted - common),
-            "rt": matched / points,
-            "rf": (detections - matched) / np.maximum(detections, 1),
-            "tp": common / true,
-            "fp": (predicted - common) / (voxels - true),
-        }
-    return {name: figures[name] for name in names}
-
-
-def _plain(figures: dict[str, Any]) -> dict[str, float | None]:
-    return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
+def _fractions(counts: Counts) -> dict[str, tuple[int, int]]:
+    """Each metric's numerator and denominator."""
+    true, predicted, common = counts.true_voxels, counts.predicted_voxels, counts.common_voxels
+    return {
+        "dice": (2 * common, true + predicted),
+        "iou": (common, true + predicted - common),
+        "rt": (counts.matched, counts.true_points),
+        "rf": (counts.detections - counts.matched, counts.detections),
+        "tp": (common, true),
+        "fp": (predicted - common, counts.voxels - true),
+    }
 
 
 @dataclass(frozen=True)
-class LocatingResults(TrainedResults):
-    """Figures pool the voxels and points of all cases."""
+class LocatingResults(Results):
+    """The metrics pool the voxels and points of all cases. Without detections, RF is 0."""
 
     cases: Sequence[Case]
     facts: dict[str, int]
     figures: tuple[str, ...]  # MASK_FIGURES or PORE_FIGURES
 
+    template = "locating.html"
+
     @property
     def worst(self) -> list[Case]:
-        shown = [case for case in self.cases if case.pictures]
-        return sorted(shown, key=lambda case: errors(case.counts), reverse=True)
+        return _worst_first(self.cases)
 
-    def metrics(self, config: RunConfig) -> dict[str, Any]:
-        counts = np.array([case.counts for case in self.cases], float)
-        owners, owner = np.unique([case.sample.owner for case in self.cases], return_inverse=True)
-        resampled = _figures(
-            counts.T @ resampled_counts(len(owners), config.seed)[owner], self.figures
-        )
-        figures = _plain(_figures(counts.sum(axis=0), self.figures))
-        failures = [{"path": c.sample.name, "reason": c.failure} for c in self.cases if c.failure]
+    def measure(self, seed: int) -> dict[str, Any]:
+        people = [case.sample.owner for case in self.cases]
+        resamples = Resamples(people, seed)
+        fractions = [_fractions(case.counts) for case in self.cases]
+        estimates = {}
+        for name in self.figures:
+            parts, wholes = np.transpose([own[name] for own in fractions])
+            estimates[name] = resamples.share(people, parts, wholes)
+        if "rf" in estimates:
+            estimates["rf"] = estimates["rf"].or_zero()
+        totals = Counts._make(np.sum([case.counts for case in self.cases], axis=0).tolist())
+        failures = sum(1 for case in self.cases if case.failure)
         return {
-            **figures,
-            "fta": len(failures) / len(self.cases),
-            "intervals": {
-                name: np.nanpercentile(values, [2.5, 97.5]).tolist()
-                for name, values in resampled.items()
-                if figures[name] is not None and len(owners) > 1
-            },
+            **as_metrics(estimates),
+            "fta": failures / len(self.cases),
             "counts": {
                 "samples": len(self.cases),
-                "people": len(owners),
-                "failures": len(failures),
-                **self._named(Counts._make(map(int, counts.sum(axis=0)))),
+                "people": len(resamples),
+                "failures": failures,
+                **self._named(totals),
             },
             **self.facts,
-            "failures": failures,
-            **self._about(config),
         }
 
-    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
+    def failed(self) -> Mapping[Sample, str]:
+        return {case.sample: case.failure for case in self.cases if case.failure}
 
-        self.write_samples(folder)
-        pages.render(
-            "locating.html",
-            folder / "report.html",
-            config=config,
-            metrics=metrics,
-            facts=self.facts,
-            plots=plots.training_curves({"": self.curves()}),
-            cases=self.worst,
-        )
-
-    def write_samples(self, folder: Path) -> None:
-        rows = [
-            {
-                "path": c.sample.name,
-                **_plain(_figures(np.array(c.counts, float), self.figures)),
-                **self._named(c.counts),
-                "failure": c.failure,
-            }
-            for c in self.cases
-        ]
+    def write_tables(self, folder: Path) -> None:
+        rows = []
+        for case in self.cases:
+            row: dict[str, object] = {"path": case.sample.name}
+            for name in self.figures:
+                part, whole = _fractions(case.counts)[name]
+                if name == "rf":
+                    whole = max(whole, 1)
+                row[name] = part / whole if whole else None
+            rows.append({**row, **self._named(case.counts), "failure": case.failure})
         write_csv(folder / "samples.csv", [rows[0], *(row.values() for row in rows)])
 
+    def page(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        return {"facts": self.facts, "cases": self.worst}
+
     def _named(self, counts: Counts) -> dict[str, int]:
-        """The counts that the figures rest on."""
+        """The counts that the metrics rest on."""
         named = counts._asdict()
         if "rt" in self.figures:
             return {name: named[name] for name in named if name != "voxels"}
         return {name.replace("voxels", "pixels"): named[name] for name in named if "voxels" in name}
 
 
-def errors(counts: Counts) -> tuple[int, float]:
+def _errors(counts: Counts) -> tuple[int, float]:
     """Missed and false points, and then the share by which the masks differ."""
     sizes = max(counts.true_voxels + counts.predicted_voxels, 1)
     return (
@@ -158,9 +143,14 @@ def errors(counts: Counts) -> tuple[int, float]:
     )
 
 
+def _worst_first(cases: Sequence[Case]) -> list[Case]:
+    pictured = [case for case in cases if case.pictures]
+    return sorted(pictured, key=lambda case: _errors(case.counts), reverse=True)
+
+
 def keep_worst_pictures(cases: Sequence[Case]) -> None:
-    shown = sorted((c for c in cases if c.pictures), key=lambda c: errors(c.counts), reverse=True)
-    for case in shown[_WORST_SHOWN:]:
+    """Free the pictures that no report will show."""
+    for case in _worst_first(cases)[_WORST_SHOWN:]:
         case.pictures.clear()
 
 
@@ -173,20 +163,26 @@ def check_masks(segment: Callable[[Sample], np.ndarray], samples: Sequence[Sampl
     def check(sample: Sample) -> Case:
         try:
             image = sample.read()
-            true, failure = sample.read_mask(image.shape), None
+            true = sample.read_mask(image.shape)
         except AcquisitionError as unreadable:
             return Case(sample, Counts(), {}, str(unreadable))
         if not true.any():
             raise InputError(f"the mask of {sample.name} is all black: mend it, or empty its cell")
+        failure = None
         try:
             found = segment(sample)
         except AcquisitionError as error:
-            found, failure = np.zeros_like(true), str(error)
-        sizes = (np.count_nonzero(mask) for mask in (true, found, true & found))
-        counts = Counts(*map(int, sizes))._replace(voxels=true.size)
-        step = 1 + max(image.shape) // 640
+            found = np.zeros_like(true)
+            failure = str(error)
+        counts = Counts(
+            true_voxels=int(np.count_nonzero(true)),
+            predicted_voxels=int(np.count_nonzero(found)),
+            common_voxels=int(np.count_nonzero(true & found)),
+            voxels=true.size,
+        )
+        step = 1 + max(image.shape) // _PICTURE_SIZE
         tints = np.stack([found, true, true & found], axis=-1)[::step, ::step]
-        picture = to_picture(0.65 * image[::step, ::step, None] + 0.35 * tints)
+        picture = to_picture((1 - _TINT) * image[::step, ::step, None] + _TINT * tints)
         return Case(sample, counts, {"red: found, but not true; green: missed": picture}, failure)
 
     cases = []

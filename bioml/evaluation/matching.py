@@ -1,6 +1,6 @@
 """The results of a matching experiment: its metrics, score files and report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,116 +8,114 @@ from typing import Any
 import numpy as np
 
 from bioml.data.samples import Sample
+from bioml.evaluation.intervals import Resamples, as_metrics
 from bioml.evaluation.locating import LocatingResults
-from bioml.evaluation.metrics import Chosen, Defaults, summarize, verification_figures
+from bioml.evaluation.metrics import Chosen, Defaults, estimate, rates_by_threshold, summarize
+from bioml.evaluation.results import Results
 from bioml.evaluation.scores import write_scores
-from bioml.evaluation.trials import Template, Trials
-from bioml.runtime.config import RunConfig
+from bioml.evaluation.trials import Scores, Template
 
 _WORST_PAIRS = 6
+_IMAGES_SHOWN = 3  # of one template
 
 
-@dataclass(frozen=True)
-class MatchResults:
-    trials: list[Trials]
-    defaults: list[Defaults | None]  # of each split's model
-    dev: Trials | None
+@dataclass(frozen=True, kw_only=True)
+class MatchResults(Results):
+    """The scores of each split, and what a report needs to show how they came about.
+
+    Attributes:
+        defaults: The thresholds of each split's model.
+        dev: The scores of a Bob protocol's `dev` group.
+        explain: Gives a picture of each stage, by name.
+        draw_roi: Gives a picture of a sample's ROI.
+        masks: The results for tested images that come with true masks.
+    """
+
+    trials: list[Scores]
+    defaults: list[Defaults | None]
+    dev: Scores | None
     failures: dict[Sample, str]
     chosen: Chosen | None
-    protocol: str
-    remarks: list[str]
-    explain: Callable[[Sample], dict[str, np.ndarray]]  # a picture of each stage, by name
+    explain: Callable[[Sample], dict[str, np.ndarray]]
     draw_roi: Callable[[Sample], np.ndarray]
-    masks: LocatingResults | None  # where tested images come with true masks
-    log: list[dict[str, float]] = field(default_factory=list)  # the training's
+    masks: LocatingResults | None
+    log: list[dict[str, float]] = field(default_factory=list)
 
-    def metrics(self, config: RunConfig) -> dict[str, Any]:
-        """The contents of `metrics.json`."""
-        templates = [t for trials in self.trials for t in (*trials.probes, *trials.references)]
+    template = "matching.html"
+
+    def measure(self, seed: int) -> dict[str, Any]:
+        metrics = summarize(self.trials, self.chosen, seed, self.defaults)
+        metrics["default_thresholds"] = self.defaults[0]._asdict() if self.defaults[0] else None
+        if self.dev:
+            metrics["dev"] = as_metrics(estimate(self.dev, Resamples(self.dev.owners, seed)))
+        if self.masks:
+            masks = self.masks.measure(seed)
+            metrics |= {name: masks[name] for name in self.masks.figures}
+            metrics["intervals"] |= masks["intervals"]
+
+        templates = [t for scores in self.trials for t in (*scores.probes, *scores.references)]
         samples = {sample for template in templates for sample in template.samples}
         failed = samples & self.failures.keys()
-        summary = summarize(self.trials, self.chosen, config.seed, self.defaults)
-        summary["default_thresholds"] = self.defaults[0] and self.defaults[0]._asdict()
-        if self.dev:
-            summary["dev"] = verification_figures(self.dev.rates)
-        named = dict(self.failures)
-        if self.masks:
-            named = {c.sample: c.failure for c in self.masks.cases if c.failure} | named
-            masks = self.masks.metrics(config)
-            summary |= {name: masks[name] for name in self.masks.figures}
-            summary["intervals"] |= masks["intervals"]
-        return {
-            **summary,
-            "fta": len(failed) / len(samples),
-            "counts": {
-                "splits": len(self.trials),
-                "subjects": len({sample.subject for sample in samples}),
-                "people": len({sample.owner for sample in samples}),
-                "images": len(samples),
-                "failures": len(failed),
-                **{
-                    kind: sum(s[kind] for s in summary["splits"])
-                    for kind in ("genuine", "impostor")
-                },
-            },
-            "failures": [{"path": s.name, "reason": reason} for s, reason in named.items()],
-            "synthetic": config.data is None,
-            "protocol": self.protocol,
-            "remarks": self.remarks,
+        metrics["fta"] = len(failed) / len(samples)
+        metrics["counts"] = {
+            "splits": len(self.trials),
+            "subjects": len({sample.subject for sample in samples}),
+            "people": len({sample.owner for sample in samples}),
+            "images": len(samples),
+            "failures": len(failed),
+            "genuine": sum(scores.rates.genuine_count for scores in self.trials),
+            "impostor": sum(scores.rates.impostor_count for scores in self.trials),
         }
+        return metrics
+
+    def failed(self) -> Mapping[Sample, str]:
+        return {**self.masks.failed(), **self.failures} if self.masks else self.failures
 
     def curves(self) -> dict[str, list[float]]:
-        return self.trials[0].curves()
+        return rates_by_threshold(self.trials[0]) | super().curves()
 
-    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
-        for number, trials in enumerate(self.trials, 1):
-            write_scores(
-                folder / (f"scores-split{number}.csv" if number > 1 else "scores.csv"), trials
-            )
+    def write_tables(self, folder: Path) -> None:
+        for number, scores in enumerate(self.trials, 1):
+            name = "scores.csv" if number == 1 else f"scores-split{number}.csv"
+            write_scores(folder / name, scores)
         if self.dev:
             write_scores(folder / "scores-dev.csv", self.dev)
         if self.masks:
-            self.masks.write_samples(folder)
-        _write_report(folder / "report.html", self, metrics, config)
+            self.masks.write_tables(folder)
 
+    def page(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        from bioml.evaluation.report import plots  # Matplotlib is slow to import.
 
-def _write_report(
-    path: Path, results: MatchResults, metrics: dict[str, Any], config: RunConfig
-) -> None:
-    from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
+        first = self.trials[0]
+        usable = [sample for template in first.probes for sample in self._usable(template)]
+        shown = dict.fromkeys([usable[0], usable[-1]])
+        splits = metrics["splits"]
+        chosen = self.chosen.value if self.chosen else None
+        return {
+            "by_split": {name: [split[name] for split in splits] for name in splits[0]},
+            "plots": [
+                *plots.trade_offs([("", scores.rates) for scores in self.trials]),
+                plots.cmc(metrics["cmc"]),
+                plots.histograms(first.rates),
+                plots.against_threshold({"": rates_by_threshold(first)}, chosen),
+            ],
+            "stages": {sample.name: self.explain(sample) for sample in shown},
+            "cases": self.masks.worst if self.masks else [],
+            "worst": {
+                "Lowest genuine scores": self._worst_pairs(genuine=True),
+                "Highest impostor scores": self._worst_pairs(genuine=False),
+            },
+        }
 
-    first = results.trials[0]
-    usable = [s for t in first.probes for s in t.samples if s not in results.failures]
-    shown = dict.fromkeys([usable[0], usable[-1]])
-    curves = [("", trials.rates) for trials in results.trials]
-    pages.render(
-        "matching.html",
-        path,
-        config=config,
-        metrics=metrics,
-        by_split={name: [s[name] for s in metrics["splits"]] for name in metrics["splits"][0]},
-        plots=[
-            plots.det(curves),
-            plots.roc(curves),
-            plots.cmc(metrics["cmc"]),
-            plots.histograms(first.rates),
-            plots.against_threshold({"": first.curves()}, results.chosen and results.chosen.value),
-        ],
-        stages={sample.name: results.explain(sample) for sample in shown},
-        cases=results.masks.worst if results.masks else [],
-        worst={
-            "Lowest genuine scores": list(_worst_pairs(results, genuine=True)),
-            "Highest impostor scores": list(_worst_pairs(results, genuine=False)),
-        },
-    )
+    def _usable(self, template: Template) -> list[Sample]:
+        return [sample for sample in template.samples if sample not in self.failures]
 
+    def _worst_pairs(self, *, genuine: bool) -> list[dict[str, Any]]:
+        def side(template: Template) -> tuple[Template, np.ndarray]:
+            samples = self._usable(template)[:_IMAGES_SHOWN]
+            return template, np.vstack([self.draw_roi(sample) for sample in samples])
 
-def _worst_pairs(results: MatchResults, *, genuine: bool) -> Iterator[dict[str, Any]]:
-    def picture(template: Template) -> np.ndarray:
-        usable = [sample for sample in template.samples if sample not in results.failures]
-        return np.vstack([results.draw_roi(sample) for sample in usable[:3]])
-
-    trials = results.trials[0]
-    for row, column in trials.worst(_WORST_PAIRS, genuine=genuine):
-        pair = trials.probes[row], trials.references[column]
-        yield {"score": trials.scores[row, column], "sides": [(t, picture(t)) for t in pair]}
+        return [
+            {"score": score, "sides": [side(probe), side(reference)]}
+            for probe, reference, score in self.trials[0].worst(_WORST_PAIRS, genuine=genuine)
+        ]

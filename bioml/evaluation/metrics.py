@@ -1,19 +1,24 @@
-"""The figures of a matching experiment, as `metrics.json` holds them. Rates are fractions."""
+"""The metrics of a matcher, as `metrics.json` holds them. Rates are fractions."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioml.evaluation.intervals import Resamples, interval
-from bioml.evaluation.rates import FMR_TARGETS, ErrorRates
-from bioml.evaluation.trials import Trials
+from bioml.evaluation.curves import resample_curves
+from bioml.evaluation.intervals import Draws, Estimate, Resamples, as_metrics, average
+from bioml.evaluation.rates import TARGETS, ErrorRates
+from bioml.evaluation.trials import Scores
 from bioml.runtime.errors import InputError
 
 LONGEST_CMC = 20
+FPIR_TARGET = 0.01
+_CURVE_POINTS = 200
 
 
 class Chosen(NamedTuple):
+    """A threshold, and in words how it was chosen."""
+
     value: float
     rule: str
 
@@ -29,102 +34,145 @@ def choose_threshold(rates: ErrorRates, fmr: float | None, source: str) -> Chose
     """At that FMR, or else at the EER."""
     if fmr is None:
         return Chosen(rates.eer_threshold(), f"the EER of {source}")
-    value = rates.threshold_at_fmr(fmr)
+    value = rates.acquired().threshold_at_far(fmr)
     if value is None:
         raise InputError(
-            f"{source}: {rates.impostor_count} impostor scores are too few for "
+            f"{source}: {len(rates.impostor)} impostor scores are too few for "
             f"threshold.fmr={fmr:g}: raise it"
         )
     return Chosen(value, f"FMR {100 * fmr:g}% on {source}")
 
 
 def summarize(
-    splits: Sequence[Trials],
+    splits: Sequence[Scores],
     chosen: Chosen | None,
     seed: int,
-    by_split: Sequence[Defaults | None] = (),
+    defaults: Sequence[Defaults | None] = (),
 ) -> dict[str, Any]:
-    """Each figure's mean over the splits, its interval, and every split's own figures."""
-    resamples = Resamples(set[str]().union(*(trials.owners for trials in splits)), seed)
-    figures, resampled = [], []
-    for trials, defaults in zip(splits, by_split or [None] * len(splits), strict=True):
-        shares = _shares(trials, defaults)
-        figures.append(
-            _figures(trials, chosen, defaults)
-            | {name: float(np.mean(values)) for name, (_, values) in shares.items()}
-        )
-        resampled.append(
-            resamples.verification(trials)
-            | {name: resamples.mean(*share) for name, share in shares.items()}
-        )
-    common = [name for name in figures[0] if all(name in f for f in figures)]
-    means = {
-        name: None if None in (values := [f[name] for f in figures]) else float(np.mean(values))
-        for name in common
-    }
-    intervals = {
-        name: interval(np.ma.masked_invalid([r[name] for r in resampled]).mean(0).compressed())
-        for name in resampled[0]
-        if means.get(name) is not None
-    }
-    longest = min(LONGEST_CMC, *(len({t.subject for t in trials.references}) for trials in splits))
+    """Each metric's mean over the splits, its interval, and every split's own metrics."""
+    resamples = Resamples([owner for scores in splits for owner in scores.owners], seed)
+    by_split = [
+        estimate(scores, resamples.for_split(len(scores.owners)), chosen, own_defaults)
+        for scores, own_defaults in zip(splits, defaults or [None] * len(splits), strict=True)
+    ]
+    common = [name for name in by_split[0] if all(name in own for own in by_split)]
+    enrolled = [len({template.subject for template in scores.references}) for scores in splits]
+    longest = min(LONGEST_CMC, *enrolled)
     return {
-        **means,
-        "threshold": chosen and chosen._asdict(),
-        "intervals": {name: ends for name, ends in intervals.items() if ends},
-        "cmc": np.mean([trials.cmc(longest) for trials in splits], axis=0).tolist(),
+        **as_metrics({name: average([own[name] for own in by_split]) for name in common}),
+        "threshold": chosen._asdict() if chosen else None,
+        "cmc": np.mean([scores.cmc(longest) for scores in splits], axis=0).tolist(),
         "splits": [
-            {name: f[name] for name in common} | _counts(trials)
-            for f, trials in zip(figures, splits, strict=True)
+            {name: own[name].value for name in common} | _counts(scores)
+            for own, scores in zip(by_split, splits, strict=True)
         ],
     }
 
 
-def verification_figures(rates: ErrorRates) -> dict[str, Any]:
-    complete = (
-        len(rates.genuine) + len(rates.impostor) == rates.genuine_count + rates.impostor_count
-    )
+def estimate(
+    scores: Scores,
+    resamples: Resamples,
+    chosen: Chosen | None = None,
+    defaults: Defaults | None = None,
+) -> dict[str, Estimate]:
+    """Every metric that one set of scores can give."""
+    found = _verification(scores, resamples, chosen, defaults)
+    if scores.searched:
+        found |= _identification(scores, resamples, chosen, defaults)
+    return found
+
+
+def rates_by_threshold(scores: Scores) -> dict[str, list[float]]:
+    """The rates at evenly spaced thresholds, from the lowest score to the highest."""
+    rates, searches = scores.rates, scores.searches
+    lowest = min(rates.genuine[0], rates.impostor[0])
+    highest = max(rates.genuine[-1], rates.impostor[-1])
+    thresholds = np.linspace(lowest, highest, _CURVE_POINTS)
+    matched = [searches.accepted(t)[searches.mated].mean() for t in thresholds.tolist()]
     return {
-        "eer": rates.eer(),
-        "eer_acquired": (rates if complete else rates.acquired()).eer(),
-        "eer_threshold": rates.eer_threshold(),
-        **{f"fnmr_at_fmr_{target:g}": rates.fnmr_at_fmr(target) for target in FMR_TARGETS},
+        "threshold": thresholds.tolist(),
+        "far": rates.far(thresholds).tolist(),
+        "frr": rates.frr(thresholds).tolist(),
+        "fmr": rates.fmr(thresholds).tolist(),
+        "fnmr": rates.fnmr(thresholds).tolist(),
+        "matching_rate": np.array(matched).tolist(),
     }
 
 
-def _figures(trials: Trials, chosen: Chosen | None, defaults: Defaults | None) -> dict[str, Any]:
-    rates, figures = trials.rates, verification_figures(trials.rates)
+def _verification(
+    scores: Scores, resamples: Resamples, chosen: Chosen | None, defaults: Defaults | None
+) -> dict[str, Estimate]:
+    fixed = {}  # by the prefix of the metrics' names
     if chosen:
-        fmr, fnmr = float(rates.fmr(chosen.value)), float(rates.fnmr(chosen.value))
-        matched = float(trials.matching_rate(np.array([chosen.value]))[0])
-        figures |= {"fmr": fmr, "fnmr": fnmr, "hter": (fmr + fnmr) / 2, "matching_rate": matched}
+        fixed[""] = chosen.value
     if defaults:
-        figures |= {
-            "verify_fmr": float(rates.fmr(defaults.verify)),
-            "verify_fnmr": float(rates.fnmr(defaults.verify)),
-        }
-    if trials.open_set:
-        figures["fnir_at_fpir_0.01"] = trials.open_set.fnmr_at_fmr(0.01)
-    return figures
+        fixed["verify_"] = defaults.verify
+    attempted, acquired = resample_curves(scores, resamples, list(fixed.values()))
+    found = {
+        "eer": attempted.eer(),
+        "eer_acquired": acquired.eer(),
+        "eer_threshold": Estimate(scores.rates.eer_threshold()),
+    }
+    for target in TARGETS:
+        found[f"fnmr_at_fmr_{target:g}"] = acquired.frr_at_far(target)
+        found[f"frr_at_far_{target:g}"] = attempted.frr_at_far(target)
+    for prefix, threshold in fixed.items():
+        found[f"{prefix}fmr"], found[f"{prefix}fnmr"] = acquired.at(threshold)
+        found[f"{prefix}far"], found[f"{prefix}frr"] = attempted.at(threshold)
+    if chosen:
+        found["hter"] = average([found["far"], found["frr"]])
+        found["hter_acquired"] = average([found["fmr"], found["fnmr"]])
+    return found
 
 
-def _shares(trials: Trials, defaults: Defaults | None) -> dict[str, tuple[list[str], np.ndarray]]:
-    """Figures that are means over probes: each one's people and values."""
-    ranks, owners = trials.identification[0], np.array([t.owner for t in trials.probes])
-    stranger = np.isnan(ranks)
-    shares = {"rank1": (~stranger, ranks == 1)}
-    if defaults and trials.open_set:
-        accepted = trials.searches >= defaults.identify
-        shares |= {"fpir": (stranger, accepted), "fnir": (~stranger, ~accepted)}
-    return {name: (owners[own].tolist(), hits[own]) for name, (own, hits) in shares.items()}
+def _identification(
+    scores: Scores, resamples: Resamples, chosen: Chosen | None, defaults: Defaults | None
+) -> dict[str, Estimate]:
+    searches, mated = scores.searches, scores.searches.mated
+    people = [probe.owner for probe in scores.probes]
+
+    gallery = resamples.units(resamples.numbers(t.owner for t in scores.references))
+    gallery_weight = resamples.weights[np.unique(gallery)].mean(axis=0)
+
+    def error_rate(among: np.ndarray, wrong: np.ndarray) -> Estimate:
+        """An enrolled lamb draws many probes, so errors also vary with their rivals' weights."""
+        rate = resamples.share(people, among & wrong, among)
+        rivals = gallery[searches.rivals[among & wrong & (searches.rivals >= 0)]]
+        if rate.draws is None or not len(rivals):
+            return rate
+        reweighted = resamples.total(rivals, np.ones(len(rivals))) / gallery_weight
+        change = rate.draws.middle * (reweighted - len(rivals)) / np.sum(among & wrong)
+        return Estimate(rate.value, Draws(*np.clip(np.add(rate.draws, change), 0, 1)))
+
+    def success_rate(right: np.ndarray) -> Estimate:
+        errors = error_rate(mated, ~right).draws
+        if errors is None:
+            return Estimate(None)
+        draws = Draws(1 - errors.high, 1 - errors.middle, 1 - errors.low)
+        return Estimate(float(right[mated].mean()), draws)
+
+    found = {"rank1": success_rate(searches.ranks == 1)}
+    if chosen:
+        found["matching_rate"] = success_rate(searches.accepted(chosen.value))
+    if scores.open_set is None:
+        return found
+    if defaults:
+        accepted = searches.accepted(defaults.identify)
+        found["fpir"] = error_rate(~mated, accepted)
+        found["fnir"] = error_rate(mated, ~accepted)
+    rates = scores.open_set.rates
+    fnir = Estimate(rates.frr_at_far(FPIR_TARGET))
+    if fnir.value is not None and len(rates.genuine) and len(rates.impostor):
+        fnir = resample_curves(scores.open_set, resamples)[0].frr_at_far(FPIR_TARGET)
+    return found | {f"fnir_at_fpir_{FPIR_TARGET:g}": fnir}
 
 
-def _counts(trials: Trials) -> dict[str, int]:
+def _counts(scores: Scores) -> dict[str, int]:
     return {
-        "subjects": len({template.subject for template in (*trials.probes, *trials.references)}),
-        "probes": len(trials.probes),
-        "strangers": trials.open_set.impostor_count if trials.open_set else 0,
-        "references": len(trials.references),
-        "genuine": trials.rates.genuine_count,
-        "impostor": trials.rates.impostor_count,
+        "subjects": len(scores.subjects),
+        "probes": len(scores.probes),
+        "strangers": scores.open_set.rates.impostor_count if scores.open_set else 0,
+        "references": len(scores.references),
+        "genuine": scores.rates.genuine_count,
+        "impostor": scores.rates.impostor_count,
     }

@@ -1,66 +1,100 @@
-"""Error rates of verification. A score at or above the threshold is accepted; nan never is."""
+"""Error rates of verification, as ISO/IEC 19795-1 names them.
+
+A score at or above the threshold is accepted. nan stands for a failure to acquire: FAR and FRR
+count it as a rejection, and FMR and FNMR leave it out.
+"""
 
 from bisect import bisect_left
+from copy import copy
 
 import numpy as np
 from jaxtyping import Float
 
-FMR_TARGETS = (0.01, 0.001, 0.0001)
+TARGETS = (0.01, 0.001, 0.0001)  # the FMRs and FARs at which the other rate is reported
 Thresholds = np.ndarray | np.floating | float
 
 
 class ErrorRates:
-    """False match and false non-match rates as functions of the threshold."""
+    """The four rates as functions of the threshold."""
 
     def __init__(self, genuine: Float[np.ndarray, " g"], impostor: Float[np.ndarray, " i"]) -> None:
-        self.genuine_count, self.impostor_count = len(genuine), len(impostor)
-        self.genuine, self.impostor = (np.sort(s[~np.isnan(s)]) for s in (genuine, impostor))
+        self.genuine_count = len(genuine)
+        self.impostor_count = len(impostor)
+        self.genuine = _ascending(genuine)
+        self.impostor = _ascending(impostor)
+
+    @property
+    def failed_count(self) -> int:
+        return self.genuine_count + self.impostor_count - len(self.genuine) - len(self.impostor)
 
     def acquired(self) -> "ErrorRates":
-        """The same without the comparisons that failed."""
-        return ErrorRates(self.genuine, self.impostor)
+        """The same without the comparisons that failed, so that its FAR is the FMR."""
+        rates = copy(self)
+        rates.genuine_count = len(self.genuine)
+        rates.impostor_count = len(self.impostor)
+        return rates
 
-    def fmr(self, threshold: Thresholds) -> np.ndarray:
+    def far(self, threshold: Thresholds) -> np.ndarray:
         return np.asarray(_at_least(self.impostor, threshold) / self.impostor_count)
 
-    def fnmr(self, threshold: Thresholds) -> np.ndarray:
+    def frr(self, threshold: Thresholds) -> np.ndarray:
         rejected = self.genuine_count - _at_least(self.genuine, threshold)
         return np.asarray(rejected / self.genuine_count)
 
+    def fmr(self, threshold: Thresholds) -> np.ndarray:
+        return self.acquired().far(threshold)
+
+    def fnmr(self, threshold: Thresholds) -> np.ndarray:
+        return self.acquired().frr(threshold)
+
     def eer_threshold(self) -> float:
-        """The score at which the two rates are closest; the lowest, if several are."""
+        """The score at which FAR and FRR are closest; the lowest, if several are."""
         candidates = []
         for scores in (self.genuine, self.impostor):
-            crossing = bisect_left(scores, True, key=lambda t: bool(self.fnmr(t) >= self.fmr(t)))
+            crossing = bisect_left(scores, True, key=lambda t: bool(self.frr(t) >= self.far(t)))
             candidates += scores[max(crossing - 1, 0) : crossing + 1].tolist()
-        return min(sorted(candidates), key=lambda t: float(abs(self.fmr(t) - self.fnmr(t))))
+        return min(sorted(candidates), key=lambda t: float(abs(self.far(t) - self.frr(t))))
 
     def eer(self) -> float:
-        """The mean of the two rates where they are closest."""
+        """The mean of FAR and FRR where they are closest."""
         threshold = self.eer_threshold()
-        return float(self.fmr(threshold) + self.fnmr(threshold)) / 2
+        return float(self.far(threshold) + self.frr(threshold)) / 2
 
-    def threshold_at_fmr(self, target: float) -> float | None:
+    def threshold_at_far(self, target: float) -> float | None:
         """The lowest threshold that meets the target; None if too few impostors can show it."""
-        allowed = int(target * self.impostor_count + 1e-9)
+        allowed = int(target * self.impostor_count + 1e-9)  # 0.29 * 100 falls short of 29.
         if not allowed:
             return None
         if allowed >= len(self.impostor):
             return float(np.min([*self.genuine[:1], *self.impostor[:1]], initial=np.inf))
         return float(np.nextafter(self.impostor[-allowed - 1], np.inf))
 
+    def frr_at_far(self, target: float) -> float | None:
+        threshold = self.threshold_at_far(target)
+        return None if threshold is None else float(self.frr(threshold))
+
     def fnmr_at_fmr(self, target: float) -> float | None:
-        threshold = self.threshold_at_fmr(target)
-        return None if threshold is None else float(self.fnmr(threshold))
+        return self.acquired().frr_at_far(target)
 
     def thresholds(self, count: int = 150) -> Float[np.ndarray, " t"]:
-        """Scores that trace the whole curve, and every step of it where errors are rare."""
-        picked = []
-        for worst_first in (self.genuine, self.impostor[::-1]):
-            size = len(worst_first)
-            ranks = np.r_[np.geomspace(1, size, count), np.linspace(1, size, count)]
-            picked.append(worst_first[ranks.round().astype(int) - 1])
-        return np.unique(np.concatenate(picked))
+        """Thresholds that trace the whole curve, and every step of it where errors are rare."""
+        genuine = _spread(self.genuine, count)
+        just_above_impostors = np.nextafter(_spread(self.impostor[::-1], count), np.inf)
+        return np.unique(np.concatenate([genuine, just_above_impostors, self.impostor[:1]]))
+
+
+def _ascending(scores: np.ndarray) -> np.ndarray:
+    acquired = scores[~np.isnan(scores)]
+    acquired.sort()
+    return acquired
+
+
+def _spread(worst_first: np.ndarray, count: int) -> np.ndarray:
+    size = len(worst_first)
+    if not size:
+        return worst_first
+    ranks = np.r_[np.geomspace(1, size, count), np.linspace(1, size, count)]
+    return worst_first[ranks.round().astype(int) - 1]
 
 
 def _at_least(ascending: np.ndarray, threshold: Thresholds) -> np.ndarray:

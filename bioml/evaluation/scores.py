@@ -1,182 +1,120 @@
 """Score files: one comparison a row, in the columns that Bob uses."""
 
-import csv
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
+from jaxtyping import Bool, Float, Int
 
-from bioml.evaluation.intervals import PAIRS_AT_ONCE, Comparisons
-from bioml.evaluation.rates import ErrorRates
-from bioml.evaluation.trials import Trials
+from bioml.evaluation.intervals import MOST_UNITS
+from bioml.evaluation.score_text import read_rows
+from bioml.evaluation.tiles import Tile, row_tiles
+from bioml.evaluation.trials import Scores, Template
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import spreadsheet_safe
-from bioml.runtime.text import read_text
-
-_ROWS_AT_ONCE = 500_000
-_HEAD_BYTES, _MOST_SAVED_BYTES = 2**14, 100 * 2**20
-_ANONYMOUS_GROUPS = 2000
-_SUBJECTS = "probe_subject_id", "bio_ref_subject_id"
-# Our name for each column, and what Bob's versions call it.
-_COLUMNS = {
-    "probe_subject": _SUBJECTS[:1],
-    "subject": _SUBJECTS[1:],
-    "probe": ("probe_template_id", "probe_key", "probe_reference_id"),
-    "reference": ("bio_ref_template_id", "bio_ref_reference_id"),
-    "score": ("score",),
-}
-_HEADLESS = {
-    2: ("label", "score"),
-    4: ("subject", "probe_subject", "probe", "score"),
-    5: ("subject", "reference", "probe_subject", "probe", "score"),
-}
 
 
-def write_scores(path: Path, trials: Trials) -> None:
-    probes, references = (
-        pl.DataFrame(
-            {
-                f"{prefix}_template_id": [spreadsheet_safe(t.name) for t in templates],
-                f"{prefix}_subject_id": [spreadsheet_safe(t.subject) for t in templates],
-            }
-        )
-        for prefix, templates in (("probe", trials.probes), ("bio_ref", trials.references))
-    )
-    step = max(1, _ROWS_AT_ONCE // len(references))
+def write_scores(path: Path, scores: Scores) -> None:
+    probes = _id_columns("probe", scores.probes)
+    references = _id_columns("bio_ref", scores.references)
     with path.open("wb") as file:
-        for start in range(0, len(probes), step):
-            row, column = np.nonzero(trials.listed[start : start + step])
-            score = pl.Series("score", trials.scores[start + row, column], nan_to_null=True)
-            rows = probes[start + row].hstack(references[column]).with_columns(score)
-            rows.write_csv(file, include_header=start == 0, null_value="nan")
+        for number, tile in enumerate(scores.tiles()):
+            score = pl.Series("score", tile.scores, nan_to_null=True)
+            rows = probes[tile.probes].hstack(references[tile.references]).with_columns(score)
+            rows.write_csv(file, include_header=number == 0, null_value="nan")
 
 
-@dataclass(frozen=True)
-class ScoreList:
-    """Comparisons by the numbers of their `subjects`. Rows that name none are dealt into groups."""
+def read_scores(path: Path, dtype: type = np.float64) -> Scores:
+    """Bob's CSV, also as a spreadsheet saves it; or its older files of 2, 4 or 5 columns.
 
-    subjects: Sequence[str]
-    first: np.ndarray
-    second: np.ndarray
-    genuine: np.ndarray
-    scores: np.ndarray
-    rank1: tuple[list[str], np.ndarray] | None  # the probes' subjects, and whether each was found
-    pairs_hash: int | None  # the same for files of the same comparisons
-
-    @cached_property
-    def rates(self) -> ErrorRates:
-        return ErrorRates(self.scores[self.genuine], self.scores[~self.genuine])
-
-    def comparisons(self, numbers: Mapping[str, int], genuine: bool) -> Iterator[Comparisons]:
-        people = np.array([numbers[subject] for subject in self.subjects])
-        for start in range(0, len(self.scores), PAIRS_AT_ONCE):
-            rows = start + np.flatnonzero(self.genuine[start : start + PAIRS_AT_ONCE] == genuine)
-            yield Comparisons(
-                people[self.first[rows]], people[self.second[rows]], self.scores[rows]
-            )
+    The file may be gzipped, or the only one in a tar archive.
+    """
+    return from_rows(read_rows(path), path, dtype)
 
 
-def read_scores(path: Path, dtype: type = np.float64) -> ScoreList:
-    """Bob's CSV, also as a spreadsheet saves it; or its older files of 2, 4 or 5 columns."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file: give a score file, such as a run's scores.csv")
-    try:
-        rows = _scan(path).collect(engine="streaming")
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path}: mend the scores: {str(error).splitlines()[0]}") from None
+def from_rows(rows: pl.DataFrame, path: Path, dtype: type = np.float64) -> Scores:
+    """The scores in what `read_rows` gave for `path`."""
+    if rows.width == 1:
+        raise InputError(
+            f"{path} lists scores of one kind: give a file with both genuine and impostor "
+            "scores, such as a run's scores.csv"
+        )
+    remarks = []
+    if "attack" in rows and (attacks := rows["attack"].sum()):
+        rows = rows.filter(~pl.col("attack"))
+        remarks.append(
+            f"{path}: {attacks:,} rows have an attack type, and were left out: "
+            "they are neither genuine nor impostor trials."
+        )
     if rows.is_empty():
-        raise InputError(f"{path} must hold both genuine and impostor scores, but has no rows")
-    scores = _from_labels(path, rows) if "label" in rows else _from_names(path, rows)
-    scores = replace(scores, scores=scores.scores.astype(dtype, copy=False))
+        raise InputError(f"{path} must hold both genuine and impostor scores, but has none")
+    values: np.ndarray = rows["score"].to_numpy().astype(dtype, copy=False)
+    if "label" in rows:
+        scores = anonymous_scores(_genuine_labels(rows["label"], path), values)
+    else:
+        scores = _named_scores(rows, values, path)
+    scores = replace(scores, remarks=tuple(remarks))
     if not (len(scores.rates.genuine) and len(scores.rates.impostor)):
         raise InputError(f"{path} must hold both genuine and impostor scores: give a whole file")
-    if np.isinf(scores.scores).any():
-        raise InputError(f"{path} holds an infinite score: write nan for a failed comparison")
     return scores
 
 
-def _scan(path: Path) -> pl.LazyFrame:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    source: Path | bytes = path
-    if path.stat().st_size <= _MOST_SAVED_BYTES:  # A larger one is a program's, and so UTF-8.
-        source = head = "\n".join(read_text(path).splitlines()).encode()
-    lines = head[:_HEAD_BYTES].decode(errors="replace").lstrip("\ufeff").splitlines()
-    options: dict[str, Any] = {"infer_schema": False, "glob": False, "encoding": "utf8-lossy"}
-    for skipped, line in enumerate(lines):
-        for separator in ",;\t":
-            header = [
-                c.strip().lower() for c in next(csv.reader([line.strip()], delimiter=separator))
-            ]
-            if "score" in header and {*_SUBJECTS} <= {*header}:
-                frame = pl.scan_csv(source, separator=separator, skip_lines=skipped, **options)
-                names = [next((n for n in own if n in header), None) for own in _COLUMNS.values()]
-                cells = zip(_COLUMNS, names, strict=True)
-                return _typed(frame, {key: pl.nth(header.index(n)) for key, n in cells if n})
-    words = next((line.split() for line in lines if line.strip()[:1] not in ("", "#")), [])
-    if len(words) not in _HEADLESS or "," in words[0]:
-        raise InputError(
-            f"{path} is not a score file: like a scores.csv, it needs the columns "
-            f"{', '.join(_SUBJECTS)} and score"
-        )
-    frame = pl.scan_csv(source, separator="\x1f", has_header=False, comment_prefix="#", **options)
-    split = pl.first().str.extract_all(r"\S+").list
-    places = enumerate(_HEADLESS[len(words)])
-    return _typed(frame, {key: split.get(n, null_on_oob=True) for n, key in places})
+def anonymous_scores(genuine: Bool[np.ndarray, " n"], values: Float[np.ndarray, " n"]) -> Scores:
+    """Rows that name nobody are dealt out in turn to as many groups as resampling weights."""
+    groups = np.arange(len(values), dtype=np.int32) % MOST_UNITS
+    names = [f"\0{number}" for number in range(min(len(values), MOST_UNITS))]  # no subject's
+    return replace(Scores.of_attempts(names, groups, genuine, values), anonymous=True)
 
 
-def _typed(frame: pl.LazyFrame, columns: dict[str, pl.Expr]) -> pl.LazyFrame:
-    cells = frame.select(**{k: c.str.strip_chars().replace("", None) for k, c in columns.items()})
-    score = pl.col("score").str.replace(",", ".", literal=True).str.to_lowercase()
-    return cells.filter(~pl.all_horizontal(pl.all().is_null())).with_columns(
-        pl.exclude("score").cast(pl.Categorical),
-        score.replace(["none", "na", "n/a"], None).cast(pl.Float64).fill_nan(None),
+def _id_columns(prefix: str, templates: Sequence[Template]) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            f"{prefix}_template_id": [spreadsheet_safe(t.name) for t in templates],
+            f"{prefix}_subject_id": [spreadsheet_safe(t.subject) for t in templates],
+        }
     )
 
 
-def _from_labels(path: Path, rows: pl.DataFrame) -> ScoreList:
-    labels = rows["label"].cast(pl.String).cast(pl.Float64, strict=False)
+def _genuine_labels(column: pl.Series, path: Path) -> Bool[np.ndarray, " n"]:
+    labels = column.cast(pl.String).cast(pl.Float64, strict=False)
     if not labels.is_in([1.0, 0.0, -1.0]).fill_null(False).all():
         raise InputError(f"{path}: start each line with 1 for genuine, or -1 for an impostor")
-    groups, genuine = np.arange(len(rows)) % _ANONYMOUS_GROUPS, (labels == 1).to_numpy()
-    names = [f"\0{n}" for n in range(groups.max(initial=0) + 1)]
-    return ScoreList(names, groups, groups, genuine, rows["score"].to_numpy(), None, None)
+    return (labels == 1).to_numpy()
 
 
-def _from_names(path: Path, rows: pl.DataFrame) -> ScoreList:
-    sides = rows["probe_subject"], rows["subject"]
-    if any(side.has_nulls() for side in sides):
+def _named_scores(rows: pl.DataFrame, values: Float[np.ndarray, " n"], path: Path) -> Scores:
+    if rows["probe_subject"].has_nulls() or rows["reference_subject"].has_nulls():
         raise InputError(f"{path}: a row lacks a subject: fill it in, or remove the row")
-    subjects = pl.concat([side.unique().alias("") for side in sides]).unique()
-    codes = subjects.to_physical().to_numpy()
-    numbers = np.zeros(codes.max(initial=0) + 1, np.int32)
-    numbers[codes] = np.arange(len(codes))
-    first, second = (numbers[side.to_physical().to_numpy()] for side in sides)
-    pairs = rows.select(pl.exclude("score", "reference").hash()).hash_rows()
-    return ScoreList(
-        subjects.to_list(),
-        first,
-        second,
-        first == second,
-        rows["score"].to_numpy(),
-        _rank1(rows) if "probe" in rows else None,
-        int(pairs.to_numpy().sum()),
-    )
+    probes, probe_numbers = _templates(rows, "probe")
+    references, reference_numbers = _templates(rows, "reference")
+    # Ranks have a meaning only where probes can be told apart, and each met every subject.
+    met = np.bincount(probe_numbers)
+    enrolled = len({reference.subject for reference in references})
+    named = len({probe.name for probe in probes}) > 1
+    searched = bool(named and met.min() == met.max() >= enrolled)
+    tiles = partial(row_tiles, Tile(probe_numbers, reference_numbers, values))
+    return Scores(probes, references, tiles, searched=searched)
 
 
-def _rank1(rows: pl.DataFrame) -> tuple[list[str], np.ndarray] | None:
-    """Only where each probe met every reference, so that it was a search."""
-    own, score = pl.col("probe_subject") == pl.col("subject"), pl.col("score")
-    probes = rows.group_by("probe_subject", "probe").agg(
-        pl.len(),
-        enrolled=own.any(),
-        found=(score.filter(own).max() > score.filter(~own).max().fill_null(-np.inf)),
-    )
-    if probes["len"].n_unique() > 1 or probes["len"][0] < rows["subject"].n_unique():
-        return None
-    probes = probes.filter("enrolled")
-    return probes["probe_subject"].to_list(), probes["found"].fill_null(False).to_numpy()
+def _templates(rows: pl.DataFrame, side: str) -> tuple[list[Template], Int[np.ndarray, " n"]]:
+    """One side's distinct templates, and the number of each row's."""
+    name = pl.col(side) if side in rows else pl.lit(None, pl.Categorical)
+    ids = rows.lazy().select(subject=pl.col(f"{side}_subject"), name=name)
+    # Both categories' 32-bit codes in one integer, which is far quicker to look up than text.
+    subject_code = pl.col("subject").to_physical().cast(pl.Int64)
+    name_code = pl.col("name").to_physical().cast(pl.Int64).fill_null(-1)
+    ids = ids.with_columns(key=subject_code * 2**32 + name_code)
+    distinct = ids.unique("key").sort("key").collect(engine="streaming")
+
+    numbers: dict[Template, int] = {}
+    by_key = []
+    for subject, text in distinct.select("subject", "name").iter_rows():
+        subject = unicodedata.normalize("NFC", subject)
+        template = Template(unicodedata.normalize("NFC", text or ""), subject, subject)
+        by_key.append(numbers.setdefault(template, len(numbers)))
+    number = pl.col("key").replace_strict(distinct["key"], by_key, return_dtype=pl.Int32)
+    return list(numbers), ids.select(number).collect(engine="streaming").to_series().to_numpy()

@@ -1,158 +1,182 @@
-"""The comparisons of one split: who was compared with whom, and the scores."""
+"""Scores with their ids, whether from a matcher or from a file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bioml.data.protocols import group_by, template_id
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import PAIRS_AT_ONCE, Comparisons
+from bioml.evaluation.ranks import Searches, search
 from bioml.evaluation.rates import ErrorRates
+from bioml.evaluation.tiles import Tile, matrix_tiles, row_tiles
 
 
-@dataclass(frozen=True)
-class Template:
-    """The images that are scored as one."""
+class Template(NamedTuple):
+    """The images that are scored as one. A score file gives only their ids."""
 
     name: str
-    samples: Sequence[Sample]
+    subject: str
+    owner: str  # the person, whom resampling keeps whole
+    samples: Sequence[Sample] = ()
 
-    @property
-    def subject(self) -> str:
-        return self.samples[0].subject
-
-    @property
-    def owner(self) -> str:
-        return self.samples[0].owner
+    @classmethod
+    def of(cls, name: str, samples: Sequence[Sample]) -> "Template":
+        return cls(name, samples[0].subject, samples[0].owner, samples)
 
 
 def make_templates(samples: Sequence[Sample]) -> list[Template]:
-    return [Template(name, group) for name, group in group_by(samples, template_id).items()]
+    return [Template.of(name, group) for name, group in group_by(samples, template_id).items()]
 
 
 @dataclass(frozen=True)
-class Trials:
-    """Every probe against every reference, or against those that it lists.
+class Scores:
+    """Comparisons of probes with references. Every metric is reduced from their tiles.
 
-    With `all_pairs` the two lists are the same and the scores symmetric: verification counts each
-    pair once, and identification searches for each image among all the others.
+    Attributes:
+        tiles: Gives each comparison once, in any order, as often as it is called.
+        all_pairs: The probes are the references, and each pair comes in one direction only.
+            Identification then searches for each among all the others.
+        searched: Whether the comparisons are searches of a gallery, so that ranks have a meaning.
+        attempts: Each score is of one person alone, as the reference is not known.
+        anonymous: Nobody is named, so each comparison is taken for another person's.
+        remarks: What a user should know of how the scores were read.
     """
 
     probes: Sequence[Template]
     references: Sequence[Template]
-    scores: Float[np.ndarray, "probes references"]
+    tiles: Callable[[], Iterator[Tile]]
     all_pairs: bool = False
+    searched: bool = True
+    attempts: bool = False
+    anonymous: bool = False
+    remarks: tuple[str, ...] = ()
+
+    @classmethod
+    def of_matrix(
+        cls,
+        probes: Sequence[Template],
+        references: Sequence[Template],
+        scores: Float[np.ndarray, "probes references"],
+        all_pairs: bool = False,
+    ) -> "Scores":
+        """Only the cells that `listed_pairs` asks for are read."""
+        listed = listed_pairs(probes, references, all_pairs)
+        return cls(probes, references, partial(matrix_tiles, scores, listed), all_pairs)
+
+    @classmethod
+    def of_attempts(
+        cls,
+        people: Sequence[str],
+        person: Int[np.ndarray, " n"],
+        genuine: Bool[np.ndarray, " n"],
+        scores: Float[np.ndarray, " n"],
+    ) -> "Scores":
+        """Scores that each belong to one of `people`, and have no known reference."""
+        own = [Template(name, f"own {name}", name) for name in people]
+        others = [Template(name, f"other {name}", name) for name in people]
+        rows = Tile(person, np.where(genuine, person, person + len(people)), scores)
+        return cls(own, own + others, partial(row_tiles, rows), searched=False, attempts=True)
 
     @cached_property
-    def listed(self) -> Bool[np.ndarray, "probes references"]:
-        everything = np.ones(self.scores.shape, bool)
-        if self.all_pairs:
-            return np.triu(everything, 1)
-        for row, probe in zip(everything, self.probes, strict=True):
-            if (pairs := probe.samples[0].pairs) is not None:
-                row[:] = [reference.name in pairs for reference in self.references]
-        return everything
-
-    @cached_property
-    def _subjects(self) -> tuple[np.ndarray, np.ndarray]:
-        names = [template.subject for template in (*self.probes, *self.references)]
-        numbers = np.unique(names, return_inverse=True)[1]
-        return numbers[: len(self.probes)], numbers[len(self.probes) :]
-
-    @cached_property
-    def same_subject(self) -> Bool[np.ndarray, "probes references"]:
-        return np.asarray(np.equal.outer(*self._subjects))
-
-    @cached_property
-    def rates(self) -> ErrorRates:
-        genuine, impostor = self.listed & self.same_subject, self.listed & ~self.same_subject
-        return ErrorRates(self.scores[genuine], self.scores[impostor])
-
-    @cached_property
-    def identification(self) -> tuple[Float[np.ndarray, " probes"], Float[np.ndarray, " probes"]]:
-        """For each probe, its subject's rank among the enrolled subjects, and that subject's score.
-
-        Ties count against the probe. The rank is inf after a failure, and nan for a stranger.
-        """
-        order = np.argsort(self._subjects[1], kind="stable")
-        starts = np.flatnonzero(np.diff(self._subjects[1][order], prepend=-1))
-        scores, mates = self.scores[:, order], self.same_subject[:, order]
-        if self.all_pairs:
-            itself = order, np.arange(len(order))
-            scores[itself], mates[itself] = np.nan, False
-        else:
-            mates &= self.listed[:, order]
-        best = np.fmax.reduceat(scores, starts, axis=1)
-        own = np.logical_or.reduceat(mates, starts, axis=1)
-        own_score = best[np.arange(len(best)), own.argmax(axis=1)]
-        ranks = np.where(np.isnan(own_score), np.inf, (best >= own_score[:, None]).sum(axis=1))
-        return np.where(own.any(axis=1), ranks, np.nan), own_score
-
-    @cached_property
-    def searches(self) -> Float[np.ndarray, " probes"]:
-        """A stranger's best score; and another probe's own if it is ranked first, or else nan."""
-        ranks, own_score = self.identification
-        return np.where(
-            np.isnan(ranks),
-            np.fmax.reduce(self.scores, axis=1),
-            np.where(ranks == 1, own_score, np.nan),
-        )
-
-    @cached_property
-    def open_set(self) -> ErrorRates | None:
-        """If there are strangers, rates whose FMR is the FPIR and whose FNMR is the FNIR."""
-        stranger = np.isnan(self.identification[0])
-        if self.all_pairs or not stranger.any():
-            return None
-        return ErrorRates(self.searches[~stranger], self.searches[stranger])
+    def subjects(self) -> list[str]:
+        return sorted({template.subject for template in (*self.probes, *self.references)})
 
     @property
     def owners(self) -> set[str]:
         return {template.owner for template in (*self.probes, *self.references)}
 
-    def comparisons(self, numbers: Mapping[str, int], genuine: bool) -> Iterator[Comparisons]:
-        probes, references = (
-            np.array([numbers[template.owner] for template in side])
-            for side in (self.probes, self.references)
-        )
-        step = max(1, PAIRS_AT_ONCE // len(references))
-        for rows in (slice(start, start + step) for start in range(0, len(probes), step)):
-            chosen = self.listed[rows] & (self.same_subject[rows] == genuine)
-            row, column = np.nonzero(chosen)
-            yield Comparisons(probes[rows][row], references[column], self.scores[rows][chosen])
+    def is_genuine(self, tile: Tile) -> Bool[np.ndarray, " n"]:
+        of_probes, of_references = self._subject_numbers
+        return of_probes[tile.probes] == of_references[tile.references]
+
+    @cached_property
+    def rates(self) -> ErrorRates:
+        genuine = [np.zeros(0, np.float32)]
+        impostor = [np.zeros(0, np.float32)]
+        for tile in self.tiles():
+            same = self.is_genuine(tile)
+            genuine.append(tile.scores[same])
+            impostor.append(tile.scores[~same])
+        return ErrorRates(np.concatenate(genuine), np.concatenate(impostor))
+
+    @cached_property
+    def searches(self) -> Searches:
+        return search(self._directed_tiles, *self._subject_numbers, self.rates.genuine.dtype)
 
     def cmc(self, longest: int) -> Float[np.ndarray, " ranks"]:
-        """The share of enrolled subjects' probes that are found within ranks 1 to `longest`."""
-        ranks = self.identification[0]
-        return np.asarray((ranks[~np.isnan(ranks), None] <= np.arange(1, longest + 1)).mean(axis=0))
+        """The share of mated probes that are found within ranks 1 to `longest`."""
+        return self.searches.cmc(longest)
 
-    def matching_rate(self, thresholds: Float[np.ndarray, " t"]) -> Float[np.ndarray, " t"]:
-        """The share of enrolled subjects' probes that are both ranked first and accepted."""
-        ranks, own_score = self.identification
-        matched = own_score[ranks == 1, None] >= thresholds.astype(own_score.dtype)
-        return np.asarray(matched.sum(axis=0) / np.count_nonzero(~np.isnan(ranks)))
+    @cached_property
+    def open_set(self) -> "Scores | None":
+        """One score a search, if some are non-mated. Their FAR is the FPIR; their FRR, the FNIR."""
+        if self.all_pairs or not self.searched or self.searches.mated.all():
+            return None
+        people, person = np.unique([probe.owner for probe in self.probes], return_inverse=True)
+        return self.of_attempts(people.tolist(), person, self.searches.mated, self.searches.scores)
 
-    def curves(self) -> dict[str, list[float]]:
-        """The rates at evenly spaced thresholds, from the lowest score to the highest."""
-        ends = self.rates.thresholds()[[0, -1]]
-        thresholds = np.linspace(ends[0], ends[1], 200)
-        return {
-            "threshold": thresholds.tolist(),
-            "fmr": self.rates.fmr(thresholds).tolist(),
-            "fnmr": self.rates.fnmr(thresholds).tolist(),
-            "matching_rate": self.matching_rate(thresholds).tolist(),
-        }
+    @property
+    def scores(self) -> Float[np.ndarray, "probes references"]:
+        """All of them as one matrix, with nan for pairs that were not compared."""
+        shape = len(self.probes), len(self.references)
+        matrix = np.full(shape, np.nan, self.rates.genuine.dtype)
+        for tile in self._directed_tiles():
+            matrix[tile.probes, tile.references] = tile.scores
+        return matrix
 
-    def worst(self, count: int, *, genuine: bool) -> Int[np.ndarray, "pairs 2"]:
-        """The lowest genuine or highest impostor scores, as (probe, reference); one a subject."""
-        eligible = self.listed & (self.same_subject == genuine) & ~np.isnan(self.scores)
-        badness = np.where(eligible, -self.scores if genuine else self.scores, -np.inf)
-        rivals = badness.argmax(axis=1)
-        pairs: dict[str, tuple[int, int]] = {}
-        for probe in np.argsort(-badness.max(axis=1), kind="stable"):
-            if eligible[probe].any() and len(pairs) < count:
-                pairs.setdefault(self.probes[probe].subject, (probe, rivals[probe]))
-        return np.array(list(pairs.values()), int).reshape(-1, 2)
+    def worst(self, count: int, *, genuine: bool) -> list[tuple[Template, Template, float]]:
+        """The lowest genuine or highest impostor scores, with their two sides; one a subject."""
+        sign = -1 if genuine else 1
+        badness = np.full(len(self.probes), -np.inf)
+        partners = np.full(len(self.probes), -1)
+        for tile in self.tiles():
+            tile = tile.select(self.is_genuine(tile) == genuine)
+            signed = sign * tile.scores.astype(float)
+            np.fmax.at(badness, tile.probes, signed)
+            records = tile.select(signed == badness[tile.probes])
+            partners[records.probes] = records.references
+
+        by_subject: dict[str, tuple[Template, Template, float]] = {}
+        for number in np.argsort(-badness, kind="stable"):
+            if partners[number] < 0 or len(by_subject) == count:
+                break
+            probe = self.probes[number]
+            pair = probe, self.references[partners[number]], float(sign * badness[number])
+            by_subject.setdefault(probe.subject, pair)
+        return list(by_subject.values())
+
+    @cached_property
+    def _subject_numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        numbers = {subject: number for number, subject in enumerate(self.subjects)}
+        of_probes = np.array([numbers[t.subject] for t in self.probes], np.int32)
+        of_references = np.array([numbers[t.subject] for t in self.references], np.int32)
+        return of_probes, of_references
+
+    def _directed_tiles(self) -> Iterator[Tile]:
+        for tile in self.tiles():
+            yield tile
+            if self.all_pairs:
+                yield tile.mirrored()
+
+
+Trials = Scores
+
+
+def listed_pairs(
+    probes: Sequence[Template], references: Sequence[Template], all_pairs: bool
+) -> Bool[np.ndarray, "probes references"] | None:
+    """Which pairs a protocol asks for; None if it is every probe with every reference."""
+    if all_pairs:
+        return ~np.tri(len(probes), dtype=bool)
+    wanted = [probe.samples[0].pairs for probe in probes]
+    if all(names is None for names in wanted):
+        return None
+    listed = np.ones((len(probes), len(references)), bool)
+    for row, names in zip(listed, wanted, strict=True):
+        if names is not None:
+            row[:] = [reference.name in names for reference in references]
+    return listed

@@ -1,16 +1,42 @@
+import gzip
+import io
 import json
+import tarfile
 
 import numpy as np
 import pytest
 
 from bioml.cli import main
+from bioml.evaluation import score_text
 from bioml.evaluation.comparing import ScoreComparison
 from bioml.evaluation.scores import read_scores
 from bioml.runtime.errors import InputError
 
 HEADER = "probe_template_id,probe_subject_id,bio_ref_template_id,bio_ref_subject_id,score"
 CLEAN = f"{HEADER}\np1,007,r1,007,0.9\np1,007,r2,7,0.25\np2,7,r1,007,0.5\np2,7,r2,7,nan\n"
+
+
+def archive(**files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+def compare(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return ScoreComparison.of([folder / name for name in files])
+
+
 FORMS = {
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "tar": archive(**{"._scores": "a resource fork", "dev/scores": CLEAN}),
+    "two spellings": CLEAN.replace("p1,007", "p1,\u00e9").replace(",007", ",e\u0301").encode(),
     "clean": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "cr": CLEAN.replace("\n", "\r").encode(),
@@ -48,6 +74,70 @@ def test_a_bad_score_file_names_the_cause(text, message, tmp_path):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         ScoreComparison.of([tmp_path / "s.csv"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (archive(dev=CLEAN, eval=CLEAN), "several files, such as dev and eval"),
+        (archive(), "holds no file"),
+        (archive(dev=CLEAN)[:-40], "cut short"),
+        (gzip.compress(CLEAN.encode())[:-20], "cut short"),
+        (gzip.compress(100 * CLEAN.encode()), "unpacks to more than"),
+        (gzip.compress(CLEAN.replace("p1", "\u00e9").encode("cp1252")), "s.gz, line 2"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_archive_names_the_cause(content, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(score_text, "MOST_UNPACKED_BYTES", 12_000)
+    (tmp_path / "s.gz").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_scores(tmp_path / "s.gz")
+
+
+def test_attacks_are_left_out_and_counted(tmp_path):
+    rows = ["a,a,,0.9", "a,b,None,0.2", "a,a,print,0.1", "a,,replay,0.8"]
+    header = "bio_ref_subject_id,probe_subject_id,probe_attack_type,score"
+    metrics = compare(tmp_path, {"s.csv": "\n".join([header, *rows])}).metrics
+    assert (metrics["eer"], metrics["counts"]) == (0, {"genuine": 1, "impostor": 1, "failed": 0})
+    assert "2 rows have an attack type" in metrics["remarks"][0]
+
+
+@pytest.mark.parametrize(
+    ("genuine", "impostor"),
+    [
+        ("exp1_true.txt", "exp1_false.txt"),
+        ("palmGenuine.txt", "Imposters.txt"),
+        ("mated/a.txt", "non-mated/a.txt"),
+    ],
+)
+def test_pyeer_lists_are_told_apart_by_name(genuine, impostor, tmp_path):
+    comparison = compare(tmp_path, {impostor: "a b 0.25\nc d 0.5\n", genuine: " 0,9\r\n"})
+    rates = comparison.systems[genuine].rates
+    assert (rates.genuine.tolist(), rates.impostor.tolist()) == ([0.9], [0.25, 0.5])
+    assert f"impostors' from {impostor}" in comparison.metrics["remarks"][0]
+
+
+def test_several_pairs_of_lists_beside_a_table(tmp_path):
+    files = {"b_gen": "3", "s.csv": CLEAN, "a_imp": "0.5", "b_imp": "2.5", "a_gen": "1"}
+    systems = compare(tmp_path, files).systems
+    impostors = [(name, scores.rates.impostor[-1]) for name, scores in systems.items()]
+    assert impostors == [("b_gen", 2.5), ("s.csv", 0.5), ("a_gen", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.txt": "0.9", "b.txt": "0.1"}, "does not say of which kind"),
+        ({"true_imp.txt": "0.9", "false_imp.txt": "0.1"}, "does not say of which kind"),
+        ({"genuine.txt": "0.9"}, "give the other kind too"),
+        ({"a_gen": "0.9", "b_gen": "0.1"}, "both list genuine"),
+        ({"a_true": "2\n3", "a_false": "900\n40\n1"}, "histogram"),
+    ],
+)
+def test_lists_are_never_guessed(files, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        compare(tmp_path, files)
 
 
 def test_pairing_shows_a_difference_that_separate_intervals_hide(rng, tmp_path):

@@ -1,6 +1,6 @@
 """The plots of the reports. They use no global Matplotlib state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from scipy.special import ndtr, ndtri
@@ -16,9 +17,18 @@ from bioml.evaluation.rates import ErrorRates
 
 Curves = Sequence[tuple[str, ErrorRates]]
 
-BLUE, RED, GREEN = "#1f6fb2", "#d1495b", "#2a9d6f"
-SMALL, WIDE = (4.8, 3.7), (8.0, 4.5)
+BLUE = "#1f6fb2"
+RED = "#d1495b"
+GREEN = "#2a9d6f"
+ORANGE = "#e09f3e"
+PURPLE = "#7b5ea7"
+SMALL = (4.8, 3.7)  # inches
+WIDE = (8.0, 4.5)
 PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.6g}")
+_BY_THRESHOLD = {"threshold", "far", "frr", "fmr", "fnmr", "matching_rate"}  # no part of a log
+_DET_TICKS = (1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.9)
+_DET_ZERO_GAP = 0.3  # from the least rate that can be seen to the tick for 0, in standard deviates
+_DET_TICK_GAP = 0.11  # the least distance between ticks, as a share of the axis
 
 
 def new_axes(title: str, x: str, y: str, size: tuple[float, float] = SMALL) -> Axes:
@@ -34,35 +44,44 @@ def save(axes: Axes, target: Path | BytesIO) -> None:
     cast(Figure, axes.figure).savefig(target, format="png", metadata={"Software": None})
 
 
-def det(curves: Curves) -> Axes:
-    axes = new_axes("DET", "False match rate (%)", "False non-match rate (%)")
-    lowest_x = min(1e-3, 0.5 / max(rates.impostor_count for _, rates in curves))
-    lowest_y = min(1e-3, 0.5 / max(rates.genuine_count for _, rates in curves))
+def trade_offs(curves: Curves) -> list[Axes]:
+    """The DET and the ROC; and if any comparison failed, a second DET that counts the failures."""
+    acquired = [(name, rates.acquired()) for name, rates in curves]
+    plots = [det(acquired, "DET", "False match rate, FMR", "False non-match rate, FNMR")]
+    if any(rates.failed_count for _, rates in curves):
+        title = "DET with failures to acquire"
+        plots.append(det(curves, title, "False accept rate, FAR", "False reject rate, FRR"))
+    return [*plots, roc(acquired)]
+
+
+def det(curves: Curves, title: str, x: str, y: str) -> Axes:
+    """A rate of 0 lies at minus infinity on these axes, so it gets a tick of its own."""
+    axes = new_axes(title, f"{x} (%)", f"{y} (%)")
     highest = 0.5 if max(rates.eer() for _, rates in curves) < 0.3 else 0.99
-    axes.plot([1e-9, highest], [1e-9, highest], ":", color="grey", linewidth=1)
-    # A rate of zero lies at minus infinity: draw it along the edge.
-    _trace(axes, curves, lambda x, y: (np.clip(x, lowest_x, 0.999), np.clip(y, lowest_y, 0.999)))
-    ticks = [1e-7, 1e-5, 1e-3, 0.01, 0.1, 0.4, 0.9]
     axes.set_xscale("function", functions=(_probit, ndtr))
     axes.set_yscale("function", functions=(_probit, ndtr))
-    for axis, lowest in ((axes.xaxis, lowest_x), (axes.yaxis, lowest_y)):
-        axis.set_ticks(sorted(ticks + [1e-4] * (lowest > 1e-6)))
-        axis.set_major_formatter(
-            FuncFormatter(
-                lambda share, _: np.format_float_positional(round(100 * share, 8), trim="-")
-            )
-        )
-    axes.set(xlim=(0.7 * lowest_x, highest), ylim=(0.8 * lowest_y, highest))
+    zero_x, left = _det_ticks(axes.xaxis, max(r.impostor_count for _, r in curves), highest)
+    zero_y, bottom = _det_ticks(axes.yaxis, max(r.genuine_count for _, r in curves), highest)
+    diagonal = [max(zero_x, zero_y), highest]
+    axes.plot(diagonal, diagonal, ":", color="grey", linewidth=1)
+    for name, rates in curves:
+        far, frr = _operating_points(rates)
+        axes.plot(np.maximum(far, zero_x), np.maximum(frr, zero_y), **_style(name, curves))
+    axes.set(xlim=(left, highest), ylim=(bottom, highest))
+    _legend(axes)
     return axes
 
 
 def roc(curves: Curves) -> Axes:
-    axes = new_axes("ROC", "False match rate", "True match rate (%)")
-    lowest = 1 / max(rates.impostor_count for _, rates in curves)
-    _trace(axes, curves, lambda x, y: (np.maximum(x, lowest)[x > 0], 1 - y[x > 0]))
+    axes = new_axes("ROC", "False match rate, FMR", "True match rate, 1 - FNMR (%)")
+    for name, rates in curves:
+        fmr, fnmr = _operating_points(rates.acquired())
+        axes.plot(fmr[fmr > 0], 1 - fnmr[fmr > 0], **_style(name, curves))
+    lowest = 1 / max(len(rates.impostor) for _, rates in curves)
     axes.set(xscale="log", xlim=(lowest / 1.5, 1))
     axes.xaxis.set_minor_locator(NullLocator())
     _up_to_all(axes)
+    _legend(axes)
     return axes
 
 
@@ -94,14 +113,15 @@ def against_threshold(
     chosen: float | None = None,
     size: tuple[float, float] = SMALL,
 ) -> Axes:
-    """`curves` holds the `Trials.curves` of one or more named experiments."""
+    """`curves` holds the `rates_by_threshold` of one or more named experiments."""
     axes = new_axes("Rates against the threshold", "Threshold", "Rate (%)", size)
-    kinds = (
-        ("fmr", "false matches", RED),
-        ("fnmr", "false non-matches", BLUE),
-        ("matching_rate", "ranked first and accepted", GREEN),
-    )
     for (name, curve), dashes in zip(curves.items(), cycle(("-", "--", ":", "-.")), strict=False):
+        if (curve["fmr"], curve["fnmr"]) == (curve["far"], curve["frr"]):
+            kinds = [("fmr", "FMR = FAR", RED), ("fnmr", "FNMR = FRR", BLUE)]
+        else:
+            kinds = [("fmr", "FMR", RED), ("far", "FAR", ORANGE)]
+            kinds += [("fnmr", "FNMR", BLUE), ("frr", "FRR", PURPLE)]
+        kinds.append(("matching_rate", "ranked first and accepted", GREEN))
         for key, label, colour in kinds:
             axes.plot(curve["threshold"], curve[key], dashes, color=colour, label=f"{label} {name}")
     if chosen is not None:
@@ -114,18 +134,15 @@ def against_threshold(
 def against_setting(
     key: str,
     values: Sequence[Any],
-    figure: str,
+    metric: str,
     lines: Mapping[str, Sequence[tuple[float, float, float]]],
 ) -> Axes:
-    """Each line has a figure, and the two ends of its interval, for each of a key's values."""
-    axes = new_axes("", key, f"{figure} (%), with 95% interval", WIDE)
+    """For each of a key's values, a line has the metric and the two ends of its interval."""
+    axes = new_axes("", key, f"{metric} (%), with 95% interval", WIDE)
     numeric = all(type(value) in (int, float) for value in values)
     for n, (name, points) in enumerate(lines.items()):
-        x = (
-            np.array(values)
-            if numeric
-            else np.arange(len(values)) + 0.1 * (n - (len(lines) - 1) / 2)
-        )
+        offset = 0.1 * (n - (len(lines) - 1) / 2)  # keeps the lines' intervals apart
+        x = np.array(values) if numeric else np.arange(len(values)) + offset
         middle, low, high = np.transpose(points)
         (line,) = axes.plot(x, middle, "o-" if numeric else "o", markersize=5, label=name)
         axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
@@ -141,18 +158,21 @@ def against_setting(
 def training_curves(
     logs: Mapping[str, Mapping[str, list[float]]], size: tuple[float, float] = SMALL
 ) -> list[Axes]:
-    """A plot for each figure in one or more named logs: solid on training, dashed on validation."""
-    figures = [key for log in logs.values() for key in log if key != "step" and key[:4] != "val_"]
+    """A plot for each value in one or more named logs: solid on training, dashed on validation."""
+    keys = [key for log in logs.values() for key in log if key.split()[-1] != "step"]
+    keys = [key for key in keys if key not in _BY_THRESHOLD]
     plots = []
-    for figure in dict.fromkeys(figures):
-        axes = new_axes(figure.capitalize(), "Step", figure.capitalize(), size)
+    for value in dict.fromkeys(key.removeprefix("val_") for key in keys):
+        title = "EER" if value == "eer" else value.replace("_", " ").capitalize()
+        axes = new_axes(title, "Step", "EER (%)" if value == "eer" else title, size)
+        parts = ((value, ".-", "training"), (f"val_{value}", ".--", "validation"))
         for n, (name, log) in enumerate(logs.items()):
-            for key, style, part in (
-                (figure, ".-", "training"),
-                (f"val_{figure}", ".--", "validation"),
-            ):
+            for key, style, part in parts:
                 if key in log:
-                    axes.plot(log["step"], log[key], style, color=f"C{n}", label=f"{part} {name}")
+                    steps = log.get(f"{key} step", log["step"])
+                    axes.plot(steps, log[key], style, color=f"C{n}", label=f"{part} {name}")
+        if value == "eer":
+            axes.yaxis.set_major_formatter(PERCENT)
         _legend(axes)
         plots.append(axes)
     return plots
@@ -204,19 +224,36 @@ def precision_recall(recall: np.ndarray, precision: np.ndarray) -> Axes:
 
 
 def _legend(axes: Axes) -> None:
-    for text in axes.legend(fontsize="small").get_texts():
-        text.set_parse_math(False)
+    """A legend, if any line has a name."""
+    if axes.get_legend_handles_labels()[0]:
+        for text in axes.legend(fontsize="small").get_texts():
+            text.set_parse_math(False)
 
 
-def _trace(axes: Axes, curves: Curves, points: Callable[[np.ndarray, np.ndarray], Any]) -> None:
+def _operating_points(rates: ErrorRates) -> tuple[np.ndarray, np.ndarray]:
+    thresholds = rates.thresholds()
+    return rates.far(thresholds), rates.frr(thresholds)
+
+
+def _style(name: str, curves: Curves) -> dict[str, Any]:
     """Curves without names are the splits of one experiment."""
-    splits = {"color": BLUE, "alpha": 1 if len(curves) == 1 else 0.5}
-    for name, rates in curves:
-        thresholds = rates.thresholds()
-        style: dict[str, Any] = {"label": f" {name}"} if name else splits  # "_" would hide it
-        axes.plot(*points(rates.fmr(thresholds), rates.fnmr(thresholds)), **style)
-    if curves[0][0]:
-        _legend(axes)
+    if name:
+        return {"label": f" {name}"}  # Matplotlib hides a label that starts with "_".
+    return {"color": BLUE, "alpha": 1 if len(curves) == 1 else 0.5}
+
+
+def _det_ticks(axis: Axis, comparisons: int, highest: float) -> tuple[float, float]:
+    """Tick only the rates that so many comparisons can show. Gives 0's place, and the axis' end."""
+    least = min(1 / comparisons, highest / 2)
+    zero = ndtri(least) - _DET_ZERO_GAP
+    length = ndtri(highest) - zero
+    ticks = {float(ndtr(zero)): "0"}
+    for rate in _DET_TICKS:
+        is_clear = ndtri(rate) - ndtri(max(ticks)) >= _DET_TICK_GAP * length
+        if least <= rate <= highest and is_clear:
+            ticks[rate] = np.format_float_positional(round(100 * rate, 8), trim="-")
+    axis.set_ticks(list(ticks), list(ticks.values()))
+    return float(ndtr(zero)), float(ndtr(zero - 0.03 * length))
 
 
 def _probit(share: np.ndarray) -> np.ndarray:
