@@ -94,8 +94,8 @@ def _named_scores(rows: pl.DataFrame, values: Float[np.ndarray, " n"], path: Pat
     # Ranks have a meaning only where probes can be told apart, and each met every subject.
     met = np.bincount(probe_numbers)
     enrolled = len({reference.subject for reference in references})
-    named = len({probe.name for probe in probes}) > 1
-    searched = bool(named and met.min() == met.max() >= enrolled)
+    distinct = len({probe.name for probe in probes}) > 1 or met.max() == len(references)
+    searched = bool(distinct and met.min() == met.max() >= enrolled)
     tiles = partial(row_tiles, Tile(probe_numbers, reference_numbers, values))
     return Scores(probes, references, tiles, searched=searched)
 

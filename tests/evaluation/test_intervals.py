@@ -38,7 +38,7 @@ def faultless(people):
 )
 def test_intervals_of_twenty_people_hold_the_truth(job, population, runs, rng, monkeypatch):
     monkeypatch.setattr("benchmarks.coverage.PAIRS", 500_000)
-    monkeypatch.setattr("benchmarks.coverage.GALLERIES", 60)
+    monkeypatch.setattr("benchmarks.coverage.GALLERIES", 200)
     monkeypatch.setattr("benchmarks.coverage.LARGE_TEST", 1000)
     study = JOBS[job](POPULATIONS[population], 20, rng)
     found = {name: (covered, width) for name, covered, width, _ in coverage(study, runs, rng)}

@@ -74,10 +74,12 @@ def det(curves: Curves, title: str, x: str, y: str) -> Axes:
 
 def roc(curves: Curves) -> Axes:
     axes = new_axes("ROC", "False match rate, FMR", "True match rate, 1 - FNMR (%)")
+    lowest = 1 / max(len(rates.impostor) for _, rates in curves)
     for name, rates in curves:
         fmr, fnmr = _operating_points(rates.acquired())
-        axes.plot(fmr[fmr > 0], 1 - fnmr[fmr > 0], **_style(name, curves))
-    lowest = 1 / max(len(rates.impostor) for _, rates in curves)
+        # An FMR of 0 is off this scale. Its best match rate holds at every higher FMR too.
+        shown = np.count_nonzero(fmr) + 1
+        axes.plot(np.maximum(fmr[:shown], lowest), 1 - fnmr[:shown], **_style(name, curves))
     axes.set(xscale="log", xlim=(lowest / 1.5, 1))
     axes.xaxis.set_minor_locator(NullLocator())
     _up_to_all(axes)
