@@ -76,41 +76,38 @@ def squared_distances(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[A
     return _squared_lengths(a)[:, None] + _squared_lengths(b)[None] - 2 * products
 
 
+@jax.custom_jvp
 @jax.jit
 def _distances(a: Array, b: Array) -> Array:
-    squared = _exact_squared_distances(a, b)
-    is_zero = squared == 0  # where a root's gradient is infinite
-    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squared)))
-
-
-@jax.custom_jvp
-def _exact_squared_distances(a: Array, b: Array) -> Array:
-    squared = squared_distances(a, b)
-    a_limits = _TRUSTED_SHARE * _squared_lengths(a)
-    b_limits = _TRUSTED_SHARE * _squared_lengths(b)
-    rows_to_mend = jnp.min(squared - b_limits[None], axis=1) < a_limits
+    distances = jnp.sqrt(jnp.maximum(squared_distances(a, b), 0))
+    # Where a pair is close, its two lengths are about equal, so one limit serves a whole row.
+    limits = jnp.sqrt(2 * _TRUSTED_SHARE * _squared_lengths(a))
+    rows_to_mend = ~(distances.min(axis=1) >= limits)  # A nan in one pair must not hide another.
 
     def mend_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        squared, rows_left = state
+        distances, rows_left = state
         row = rows_left.argmax()
-        doubtful = squared[row] - b_limits < a_limits[row]
+        doubtful = distances[row] < limits[row]
         # Most often it is one pair: a row and itself.
-        exact = jax.lax.cond(
+        squared = jax.lax.cond(
             doubtful.sum() > 1,
             lambda: _squared_lengths(b - a[row][None]),
             lambda: jnp.full(len(b), _squared_lengths(b[doubtful.argmax()] - a[row])),
         )
-        mended = jnp.where(doubtful, exact, squared[row])
-        return squared.at[row].set(mended), rows_left.at[row].set(False)
+        mended = jnp.where(doubtful, jnp.sqrt(squared), distances[row])
+        return distances.at[row].set(mended), rows_left.at[row].set(False)
 
-    return jax.lax.while_loop(lambda state: state[1].any(), mend_row, (squared, rows_to_mend))[0]
+    return jax.lax.while_loop(lambda state: state[1].any(), mend_row, (distances, rows_to_mend))[0]
 
 
-@_exact_squared_distances.defjvp
-def _slope_of_squared_distances(
+@_distances.defjvp
+def _slope_of_distances(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    return _exact_squared_distances(*primals), jax.jvp(squared_distances, primals, tangents)[1]
+    """Between equal rows, where it is undefined, the slope is 0."""
+    distances = _distances(*primals)
+    _, change = jax.jvp(squared_distances, primals, tangents)
+    return distances, change / jnp.where(distances > 0, 2 * distances, jnp.inf)
 
 
 def _squared_lengths(rows: Array) -> Array:

@@ -272,6 +272,8 @@ def _solve(
     def iterate(loop: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
         state, _, changes, iteration = loop
         state, change = advance(state)
+        # With jax_enable_x64, a step may come out in double precision.
+        state = jax.tree.map(lambda new, first: new.astype(first.dtype), state, start)
         return state, change <= tolerance, changes.at[iteration].set(change), iteration + 1
 
     state, converged, changes, _ = jax.lax.while_loop(

@@ -10,6 +10,9 @@ from bioml.ops.median import nth_largest
 
 _DETAIL_NORM = 6.0  # of the kernel [1, -2, 1] x [1, -2, 1]
 _MEDIAN_OF_UNIT_NOISE = 0.6745  # the median of |x| for a standard normal x
+# The smallest blank regions, in windows: a square and two strips. Real OCT scans, whose noise is
+# about one grey level in places, have flat squares of up to 3 x 3 windows by chance.
+_BLANK_SHAPES = ((4, 4), (1, 16), (16, 1))
 _BORDER = 2  # windows round a blank region that are left out with it: they may cross its edge
 
 
@@ -50,12 +53,17 @@ def _near_blank(pixels: Array) -> Bool[Array, "y x"]:
     """The windows in or beside a region whose rows, or columns, are all the same."""
     same_rows = _all_in(pixels[1:] == pixels[:-1], (2, 3), stride=2)
     same_columns = _all_in(pixels[:, 1:] == pixels[:, :-1], (3, 2), stride=2)
-    # Faint noise in whole grey levels leaves single windows flat by chance, but seldom 2 x 2.
-    blank = _all_in(jnp.pad(same_rows | same_columns, ((0, 1), (0, 1)), "edge"), (2, 2))
-    clear = jnp.pad(~blank, (_BORDER + 1, _BORDER), constant_values=True)
-    side = 2 * _BORDER + 2
-    return ~_all_in(_all_in(clear, (side, 1)), (1, side))
+    flat = same_rows | same_columns
+    clear = jnp.ones_like(flat)
+    for height, width in _BLANK_SHAPES:
+        margins = (height - 1 + _BORDER,) * 2, (width - 1 + _BORDER,) * 2
+        blank = _all_in(jnp.pad(flat, margins), (height, width))
+        clear &= _all_in(~blank, (height + 2 * _BORDER, width + 2 * _BORDER))
+    return ~clear
 
 
 def _all_in(flags: Array, window: tuple[int, int], stride: int = 1) -> Array:
-    return jax.lax.reduce_window(flags, True, jnp.logical_and, window, (stride, stride), "VALID")
+    """Whether all are true in each window, down the columns and then along the rows."""
+    for shape, strides in (((window[0], 1), (stride, 1)), ((1, window[1]), (1, stride))):
+        flags = jax.lax.reduce_window(flags, True, jnp.logical_and, shape, strides, "VALID")
+    return flags

@@ -47,7 +47,7 @@ def test_the_noise_is_that_of_the_part_with_data(seed, fill, region):
     assert ops.estimate_noise(image) == pytest.approx(4, rel=0.12)
 
 
-@pytest.mark.parametrize("noise", [1.0, 300.0])
+@pytest.mark.parametrize("noise", [0.4, 1.0, 300.0])
 def test_without_blank_regions_the_noise_is_the_plain_median(noise, rng):
     image = rng.normal(0, noise, (160, 160)).round()
     detail = ndimage.correlate(image, np.outer([1, -2, 1], [1, -2, 1]))[1:-1:2, 1:-1:2]

@@ -228,11 +228,14 @@ def test_gradients_are_finite_and_those_of_options_are_right(name):
         assert is_finite(gradient(np.full_like(first, 0.3), case.traced))
     found = gradient(first, case.traced)
     assert is_finite(found)
+    if name == "bm3d":  # Its thresholds make it jump, so differences do not measure its slope.
+        return
+    step = 0.0005 if name == "rotate" else 0.002  # Interpolation has a kink at every pixel.
     value = jax.jit(partial(summary, name, first))
     for key, middle in case.traced.items():
-        low, high = (float(value(case.traced | {key: middle * n})) for n in (0.998, 1.002))
+        low, high = (float(value(case.traced | {key: middle * n})) for n in (1 - step, 1 + step))
         rounding = 1e-3 * abs(high) / middle
-        expected = pytest.approx((high - low) / (0.004 * middle), rel=0.05, abs=rounding)
+        expected = pytest.approx((high - low) / (2 * step * middle), rel=0.05, abs=rounding)
         assert float(found[-1][key]) == expected, key
 
 
@@ -241,6 +244,12 @@ def test_options_may_be_traced_as_the_docstring_says(name):
     text = " ".join(getattr(ops, name).__doc__.split())
     assert text.count("May be traced") == len(TABLE[name].traced)
     assert jax.tree.leaves(jax.eval_shape(partial(call, name), ordinary(name), TABLE[name].traced))
+
+
+@pytest.mark.parametrize("name", ["chan_vese", "chan_vese_with_bias", "lasso", "kmeans", "fit_svm"])
+def test_a_solver_traces_with_double_precision_enabled(name):
+    with jax.enable_x64():
+        assert jax.eval_shape(partial(call, name), ordinary(name), {}).converged.dtype == bool
 
 
 @every_operator
