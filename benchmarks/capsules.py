@@ -18,8 +18,8 @@ def inputs() -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     import jax
     from flax.traverse_util import flatten_dict
 
-    from bioml.modalities.fingerprint.classifier import Ensemble
     from bioml.modalities.fingerprint.config import Network
+    from bioml.modalities.fingerprint.recipes import Ensemble
 
     images = np.random.default_rng(0).integers(0, 256, (24, 1, 400, 400, 1), np.uint8)
     variables = Ensemble(Network(), 5).init(jax.random.key(0), images[:1].astype(np.float32))
@@ -46,7 +46,7 @@ def ours(
     def step(variables: Any, moments: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
             figures, changed = forward(
-                FingerprintConfig(), variables | {"params": params}, batch, True
+                FingerprintConfig(), variables | {"params": params}, batch, jax.random.key(0)
             )
             return figures["loss"], changed
 

@@ -28,13 +28,14 @@ def finger() -> Path:
 
 
 def ours() -> Callable[[], Any]:
+    from bioml.api.model import load
     from bioml.api.predict import predict
 
     path = finger()
 
     def run() -> np.ndarray:
         with tempfile.TemporaryDirectory() as out:
-            predict("builtin:oct", [path], out)
+            predict(load("builtin:oct"), [path], out)
             return np.loadtxt(Path(out, path.stem, "pores.csv"), delimiter=",", skiprows=1)[:, :2]
 
     return run

@@ -24,11 +24,13 @@ def codes() -> np.ndarray:
 
 
 def ours() -> Callable[[], Any]:
-    from bioml.jobs.pipeline import compare
+    from bioml.jobs.match.comparisons import compare
     from bioml.modalities.palm.config import PalmConfig
-    from bioml.modalities.palm.recipes import make_recipe
+    from bioml.modalities.palm.recipes import make_acquisition, make_recipe
 
-    comparison = make_recipe(PalmConfig(features="code")).comparison
+    config = PalmConfig(features="code")
+    comparison = make_recipe(config, make_acquisition(config)).comparison
+    assert comparison
     probes, gallery = codes()[:, :, None]
     return lambda: compare(comparison, list(probes), list(gallery))
 

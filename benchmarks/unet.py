@@ -95,7 +95,7 @@ def our_step() -> Callable[[], Any]:
     def step(variables: Any, moments: Any, batch: Any) -> Any:
         def loss(params: Any) -> Any:
             figures, changed = forward(
-                UNet3D(), Blocks(), {**variables, "params": params}, batch, True
+                UNet3D(), Blocks(), {**variables, "params": params}, batch, jax.random.key(0)
             )
             return figures["loss"], changed
 

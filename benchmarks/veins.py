@@ -80,15 +80,11 @@ def same_scores(ours: np.ndarray, theirs: np.ndarray) -> None:
 
 
 def our_pipeline(images: np.ndarray, _: np.ndarray) -> Callable[[], Any]:
-    from bioml.data.samples import Sample
-    from bioml.jobs import pipeline
-    from bioml.modalities.vein.config import VeinConfig
-    from bioml.modalities.vein.recipes import make_recipe
+    import bioml
 
-    recipe = make_recipe(VeinConfig())
-    samples = [Sample(str(n), image, str(n)) for n, image in enumerate(images)]
-    fitted = pipeline.fit(recipe, samples)
-    return lambda: [pipeline.extract(recipe, fitted, [s]).values[s] for s in samples]
+    samples = bioml.make_samples(images, split=["train"] * len(images))
+    model = bioml.fit(bioml.load_config("vein/paper"), samples)
+    return lambda: [model.templates([sample])[0] for sample in samples]
 
 
 def bob_pipeline(images: np.ndarray, _: np.ndarray) -> Callable[[], Any]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from bioml.api.configs import load_config, load_samples
 from bioml.data.images import to_picture
 from bioml.data.manifests import LABELS
 from bioml.data.protocols import group_by
@@ -17,9 +18,10 @@ from bioml.data.samples import Sample, data_digest
 from bioml.data.tables import read_points
 from bioml.data.tfds import PREFIX, library
 from bioml.data.volumes import open_volume
-from bioml.modalities import MODALITIES, load_config, modality
+from bioml.modalities import MODALITIES, job_for
 from bioml.runtime.config import RunConfig
 from bioml.runtime.errors import AcquisitionError, InputError
+from bioml.runtime.files import make_folder
 from bioml.runtime.progress import log
 
 tfds = library()
@@ -38,10 +40,9 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         self, *, data: str | None = None, source: RunConfig | None = None, **options: Any
     ) -> None:
         source = source or load_config(f"{self.MODALITY}/demo", {"data": data and str(data)})
-        kind = modality(self.MODALITY)
         self._source = source
-        self._samples = kind.load_samples(source)
-        self._volumes = kind.source(source).volumes
+        self._samples = load_samples(source)
+        self._volumes = job_for(source).source.volumes
         self._colour = not self._volumes and any(map(_has_colour, self._samples))
         if any(sample.dev or sample.pairs for sample in self._samples):
             raise InputError("a TFDS set cannot hold Bob's groups or pairs: use the folder itself")
@@ -112,6 +113,7 @@ BUILDERS = {
 def prepare(config: RunConfig) -> str:
     """Write the config's data as a TFDS set, and return its name for `--data`."""
     builder = BUILDERS[config.modality](source=config)
+    make_folder(Path(builder.data_dir).parent)
     builder.download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )

@@ -81,6 +81,7 @@ NETWORKS = {
     "oct/dense": SCANS,
     **{f"fingerprint/{name}": PRINTS for name in ("paper", "matrix", "residual", "best")},
     **{f"ear/{name}": EARS for name in ("paper", "paper_detector", "best", "detector")},
+    **{f"{name}/embedding": EARS for name in ("palm", "vein")},
 }
 
 
@@ -92,19 +93,19 @@ def test_a_whole_training_step_lowers(name, backbones, monkeypatch):
 
         return lower
 
-    monkeypatch.setattr(loop, "tuned_jit", step)
+    monkeypatch.setattr(loop, "jit", step)
     keys = dict(NETWORKS[name])
-    if name.startswith("ear"):
+    if name == "ear/best":
         keys["embedding"] = {"backbone": str(backbones / "dino"), "tuned": 1}
+    if name == "ear/detector":
         keys["detection.backbone"] = str(backbones / "resnet")
     with pytest.raises(LoweredError, match="True"):
         bioml.fit(bioml.load_config(name, keys))
 
 
 def test_the_networks_own_ways_of_predicting_lower():
-    from flax.traverse_util import unflatten_dict
 
-    unet = unflatten_dict(bioml.load("builtin:oct").fitted.states["unet"], sep=".")
+    unet = bioml.load("builtin:oct").fitted.states["unet"]
     weights = jax.eval_shape(unet3d_stream.fold_batch_norm, unet)
     assert lowers(unet3d_stream.unet_logits, weights, array(16, 16, 16))
     window = array(1, ear_cnn.WINDOW, ear_cnn.WINDOW)
@@ -116,10 +117,8 @@ def test_the_networks_own_ways_of_predicting_lower():
 def test_a_recipe_lowers(stored, request):
     model = bioml.load(request.path.parent / "stored/format-1" / stored)
     few = bioml.load_config(f"{model.config.modality}/demo", {"synthetic.subjects": 2})
-    value = model.recipe.acquirer(model.fitted)(bioml.load_samples(few)[0])
-    for stage in model.recipe.stages:
-        apply, state = partial(stage.apply, stage.settings), model.fitted.states.get(stage.name, {})
-        assert lowers(apply, state, value)
-        value = jax.eval_shape(apply, state, value)
-    stack, comparison = array(4, *value.shape, dtype=value.dtype), model.recipe.comparison
-    assert lowers(partial(comparison.score, comparison.settings), stack, stack)
+    (roi,) = model.rois(bioml.load_samples(few)[:1])
+    assert lowers(model.apply, model.state, roi)
+    template = jax.eval_shape(model.apply, model.state, roi)
+    stack = array(4, *template.shape, dtype=template.dtype)
+    assert lowers(partial(model.comparison.score, model.comparison.settings), stack, stack)

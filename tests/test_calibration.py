@@ -5,8 +5,8 @@ from scipy import stats
 
 import bioml
 from bioml.data.looks import fit_look
-from bioml.jobs import pipeline
-from bioml.jobs.calibration import fit_impostors
+from bioml.jobs.extractor import Extractor
+from bioml.jobs.match.thresholds import fit_impostors
 
 LAWS = {
     "normal": stats.norm(0.2, 0.03),
@@ -33,8 +33,11 @@ def test_the_margin_is_modest_and_wrong_labels_do_not_widen_it(rng):
 @pytest.mark.parametrize("name", ["best", "gabor_pca"])
 def test_impostors_come_from_training_people_that_the_judge_has_not_seen(name, hands, monkeypatch):
     marked = [replace(s, split="enroll" if s.name[-1] in "12" else "probe") for s in hands]
-    calls, extract = [], pipeline.extract
-    monkeypatch.setattr(pipeline, "extract", lambda *a: calls.append(a[1:3]) or extract(*a))
+    calls = []
+    process = Extractor.process
+    monkeypatch.setattr(
+        Extractor, "process", lambda e, s: calls.append((e._fitted, s)) or process(e, s)
+    )
     model = bioml.fit(bioml.load_config(f"palm/{name}"), marked)
     assert {sample.split for _, samples in calls for sample in samples} == {"enroll"}
     judge, strangers = calls[0]
@@ -54,7 +57,7 @@ def test_both_rates_hold_on_new_people():
 
 def test_a_look_admits_its_like_and_their_mirror_images(hands, rng):
     model = bioml.fit(bioml.load_config("palm/best"), hands)
-    rois = list(pipeline.Extractor(model.recipe, model.fitted).outcomes(hands, 0))
+    rois = list(model.rois(hands))
     look = fit_look(rois[:24])
     for roi in rois[24:]:
         look.check(roi)

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml.api import model
+from bioml import load_config
+from bioml.api import demo, evaluation
 from bioml.cli import main
-from bioml.runtime.files import locked
+from bioml.runtime.outputs import Output
+from tests.support import contents
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,10 +25,6 @@ def bioml(*arguments):
 
 def rows(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -160,13 +158,13 @@ def test_an_accident_leaves_earlier_results_whole(accident, status, run, monkeyp
         raise accident
 
     before = contents(run)
-    monkeypatch.setattr(model, "write_json", fail)
+    monkeypatch.setattr(evaluation, "write_json", fail)
     assert bioml("evaluate", "--workdir", run, "protocol.pairs=all") == status
     assert contents(run) == before
 
 
 def test_a_second_job_is_refused(run, capsys):
-    with locked(run / "eval"):
+    with Output(run / "eval", "evaluate").locked():
         assert bioml("evaluate", "--workdir", run) == 2
     assert "another job" in capsys.readouterr().err
 
@@ -187,5 +185,23 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         arguments = [sys.executable, "-m", "bioml", *command.split(), "--workdir", "run"]
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
     assert len(list(tmp_path.glob("bioml/modalities/*/builtin/state.safetensors"))) == 2
-    assert (tmp_path / "bioml/configs/palm/demo.yaml").is_file()
+    for name in ("configs/palm/demo.yaml", "py.typed", "__init__.pyi", "api/first-defaults.json"):
+        assert (tmp_path / "bioml" / name).is_file()
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()
+
+
+def test_demo_trains_and_tests_every_modality_into_one_report(tmp_path, monkeypatch):
+    """On fewer samples and steps than it ships with."""
+    few = {"synthetic": {"subjects": 3, "images": 2}}
+    smaller = {
+        "palm/demo": few,
+        "vein/demo": few,
+        "ear/demo": few | {"training.steps": 2},
+        "fingerprint/demo": {"synthetic": {"train": 10, "test": 5}, "training.steps": 2},
+        "oct/demo": {"synthetic": {"train": 1, "val": 0, "test": 1}, "training.steps": 1},
+    }
+    monkeypatch.setattr(demo, "load_config", lambda name: load_config(name, smaller[name]))
+    assert bioml("demo", "--workdir", tmp_path) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<iframe") == 5
+    assert page.count("Synthetic data") == 6

@@ -1,7 +1,7 @@
 import pytest
 
+from bioml import load_config
 from bioml.api.sweep import read_plan
-from bioml.modalities import load_config
 from bioml.runtime.config import SHIPPED, parse_overrides, to_yaml
 from bioml.runtime.errors import InputError
 
@@ -25,9 +25,11 @@ def test_a_shipped_sweep_has_distinct_valid_cells(path):
 def test_values_as_people_type_them(tmp_path):
     text = "modality: palm\nprojection.regularization: 1e-3\nlighting:\n  enabled: no\nroi:\n"
     (tmp_path / "c.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    config = load_config(tmp_path / "c.yaml", parse_overrides(["code.rotations=[4, 8]", "seed=3"]))
+    config = load_config(tmp_path / "c.yaml", parse_overrides(["seed=3"]))
     assert (config.projection.regularization, config.lighting.enabled) == (0.001, False)
-    assert (config.code.rotations, config.seed) == ((4, 8), 3)
+    assert config.seed == 3
+    config = load_config("palm/best", parse_overrides(["code.rotations=[4, 8]"]))
+    assert config.code.rotations == (4, 8)
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,25 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from bioml.api.runs import load_model
-from bioml.jobs import pipeline
-from bioml.jobs.job import Fitted, make_cache
-from bioml.jobs.match.experiment import MatchExperiment
-from bioml.modalities import load_config
-from bioml.modalities.palm.recipes import make_recipe
-
-NOWHERE = Path("unused")
-
-
-def experiment_of(config, samples, cache=None):
-    return MatchExperiment(config, samples, load_model, cache, recipe=make_recipe(config))
+from bioml import load_config
+from bioml.api.experiments import experiment_with as experiment_of
+from bioml.jobs import extractor
+from bioml.jobs.extractor import Cache, Extractor
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.match.comparisons import EUCLIDEAN, compare
+from bioml.jobs.recipe import Recipe
 
 
 @pytest.fixture(scope="module")
 def run():
-    cache = make_cache()
+    cache = Cache()
 
     def run(name, samples, overrides=None):
         config = load_config(f"palm/{name}", overrides)
         experiment = experiment_of(config, samples, cache)
-        return experiment.evaluate(experiment.train(NOWHERE), NOWHERE)
+        return experiment.evaluate(experiment.train(None), None)
 
     return run
 
@@ -47,7 +41,7 @@ def test_a_score_does_not_depend_on_other_probes(name, run, halves):
     few = [s for s in halves if s.split == "enroll"] + halves[-1:]
     alone = experiment_of(config, few)
     np.testing.assert_allclose(
-        alone.evaluate(alone.train(NOWHERE), NOWHERE).trials[0].scores, together[-1:], atol=1e-5
+        alone.evaluate(alone.train(None), None).trials[0].scores, together[-1:], atol=1e-5
     )
 
 
@@ -67,9 +61,9 @@ def test_all_pairs(run, halves):
 
 
 def test_tiles_cover_every_pair_above_the_diagonal(rng):
-    comparison = replace(make_recipe(load_config("palm/paper")).comparison, tile=(4, 6))
+    comparison = replace(EUCLIDEAN, tile=(4, 6))
     vectors = rng.standard_normal((17, 5), np.float32)
-    scores = pipeline.compare(comparison, list(vectors), list(vectors), ~np.tri(17, dtype=bool))
+    scores = compare(comparison, list(vectors), list(vectors), ~np.tri(17, dtype=bool))
     expected = -np.linalg.norm(vectors[:, None] - vectors, axis=2)
     np.testing.assert_allclose(np.triu(scores, 1), np.triu(expected, 1), atol=1e-5)
 
@@ -77,20 +71,21 @@ def test_tiles_cover_every_pair_above_the_diagonal(rng):
 @pytest.mark.parametrize("protocol", [{"protocol.repeats": 3}, {"protocol.folds": 2}])
 def test_no_split_is_scored_by_a_model_that_saw_it(protocol, halves, monkeypatch):
     config = load_config("palm/paper")
-    cache = make_cache()
-    stored = experiment_of(config, halves, cache).train(NOWHERE)
+    cache = Cache()
+    stored = experiment_of(config, halves, cache).train(None)
     experiment = experiment_of(load_config("palm/paper", protocol), halves, cache)
-    used, extract = [], pipeline.extract
-    monkeypatch.setattr(pipeline, "extract", lambda *a: used.append(a[1]) or extract(*a))
-    experiment.evaluate(stored, NOWHERE)
+    used = []
+    process = Extractor.process
+    monkeypatch.setattr(Extractor, "process", lambda e, s: used.append(e._fitted) or process(e, s))
+    experiment.evaluate(stored, None)
     for fitted, split in zip(used, experiment.splits, strict=True):
         assert set(fitted.trained_on) == {sample.digest for sample in split.training}
 
 
 def test_new_palms_enrol_without_retraining(halves):
     config = load_config("palm/gabor_pca")
-    stored = experiment_of(config, halves[:16]).train(NOWHERE)
-    assert experiment_of(config, halves[16:]).evaluate(stored, NOWHERE).remarks == []
+    stored = experiment_of(config, halves[:16]).train(None)
+    assert experiment_of(config, halves[16:]).evaluate(stored, None).remarks == []
 
 
 def test_val_rows_choose_the_threshold(run, halves):
@@ -102,12 +97,21 @@ def test_val_rows_choose_the_threshold(run, halves):
 
 
 def test_worker_processes_give_the_same_features(hands, monkeypatch):
-    recipe = make_recipe(load_config("palm/best"))
+    recipe = experiment_of(load_config("palm/best"), hands).recipe
     samples = [*hands[:3], replace(hands[0], source=np.zeros((64, 64)))]
-    alone = pipeline.extract(recipe, Fitted(), samples)
-    monkeypatch.setattr(pipeline, "_WORTH_WORKERS", 1)
-    np.testing.assert_equal(pipeline.extract(recipe, Fitted(), samples), alone)
+    alone = Extractor(recipe, Fitted()).process(samples)
+    monkeypatch.setattr(extractor, "_WORTH_WORKERS", 1)
+    np.testing.assert_equal(Extractor(recipe, Fitted()).process(samples), alone)
     assert len(alone.failures) == 1
+
+
+def test_worker_processes_get_the_fitted_state(hands, monkeypatch):
+    own = experiment_of(load_config("palm/best"), hands).recipe.acquisition
+    acquisition = replace(own, extract=lambda _, state, image, size: state["level"] + 1)
+    fitted = Fitted({own.name: {"level": np.float32([4])}})
+    monkeypatch.setattr(extractor, "_WORTH_WORKERS", 1)
+    found = Extractor(Recipe(acquisition), fitted).process(hands[:3])
+    np.testing.assert_array_equal(list(found.values.values()), [[5]] * 3)
 
 
 def test_probes_of_unenrolled_subjects_are_pointed_out(run, halves):

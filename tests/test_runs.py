@@ -2,10 +2,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from bioml.api import commands, runs
+import bioml
+from bioml.api import runs
+from bioml.api.experiments import experiment_on
+from bioml.modalities.fingerprint.synthetic import Print
 from bioml.runtime.errors import InputError
+from tests.stored import parts
+from tests.support import evaluate
 
 # Runs on synthetic data, as each released format stored them. They are never regenerated.
 STORED = Path(__file__).parent / "stored"
@@ -19,7 +25,7 @@ def run(tmp_path):
 @pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*")), ids=lambda path: path.name)
 def test_stored_runs_give_their_figures(stored, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())
-    metrics = commands.evaluate(stored, {"seed": 1}, out=tmp_path)
+    metrics = evaluate(stored, {"seed": 1}, out=tmp_path)
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, rel=0.02)
     assert not any("afresh" in remark for remark in metrics["remarks"])
 
@@ -40,8 +46,31 @@ def test_a_changed_run_is_refused(file, old, new, message, run):
 
 
 def test_training_again_needs_the_same_data(run):
-    config, _ = runs.load_run(run)
-    digest = json.loads((run / "provenance.json").read_text())["data_sha256"]
-    assert not runs.needs_training(run, config, digest)
-    with pytest.raises(InputError, match="data has changed"):
-        runs.needs_training(run, config, "other")
+    experiment = experiment_on(runs.load_run(run)[0])
+    record = json.loads((run / "provenance.json").read_text())
+    for digest in (experiment.data_sha256, "other"):
+        (run / "provenance.json").write_text(json.dumps(record | {"data_sha256": digest}))
+        if digest == "other":
+            with pytest.raises(InputError, match="data has changed"):
+                runs.needs_training(runs.output_of(run), experiment)
+        else:
+            assert not runs.needs_training(runs.output_of(run), experiment)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*/logits.json")), ids=str)
+def test_stored_classifiers_give_their_logits(stored):
+    model = bioml.load(stored.parent)
+    prints = [Print(label=label, finger=(9,)).render() for label in "ALW"]
+    logits = [model.apply(model.state, roi)["logits"] for roi in model.rois(prints)]
+    np.testing.assert_allclose(logits, json.loads(stored.read_text()), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["function", "module"])
+def test_stored_plugins_open_with_their_galleries(name):
+    folder = STORED / "plugins-1" / name
+    plugin = {"function": parts.slopes, "module": parts.Net()}[name]
+    model = bioml.load(folder, plugin=plugin)
+    probes = bioml.load_samples(bioml.load_config("palm/best", parts.FEW))[1::2]
+    found = bioml.Gallery(model, folder / "gallery.db").identify(probes, threshold=0)
+    expected = json.loads((folder / "expected.json").read_text())
+    assert [one.score for one in found] == pytest.approx(expected, abs=1e-3)

@@ -1,9 +1,11 @@
 import pytest
 
-from bioml.api import commands, sweep
-from bioml.data.acquisition import Acquisition
-from bioml.modalities import load_config
+from bioml import load_config
+from bioml.api import sweep
+from bioml.api.train import train
+from bioml.jobs.recipe import Acquisition
 from bioml.runtime.errors import InputError
+from tests.support import evaluate
 
 
 @pytest.fixture
@@ -26,8 +28,8 @@ def test_a_sweep_shares_stages_resumes_and_agrees_with_a_run(
     assert len(acquired) == 32
     assert len((tmp_path / "out/table.csv").read_text().splitlines()) == 3
 
-    commands.train(load_config("palm/paper", data | {"projection.dimensions": 9}), tmp_path / "run")
-    assert commands.evaluate(tmp_path / "run")["eer"] == rows[1]["eer"] != rows[0]["eer"]
+    train(load_config("palm/paper", data | {"projection.dimensions": 9}), tmp_path / "run")
+    assert evaluate(tmp_path / "run")["eer"] == rows[1]["eer"] != rows[0]["eer"]
 
     sweep.sweep(plan, tmp_path / "out", data | {"seed": 1})
     assert len(list((tmp_path / "out/cells").glob("*.json"))) == 4

@@ -2,22 +2,29 @@
 
 from pathlib import Path
 
-from bioml.api import commands
+from bioml.api import migrations
+from bioml.api.configs import load_config
+from bioml.api.model import load
+from bioml.api.train import train
 from bioml.evaluation.report.pages import render
-from bioml.modalities import MODALITIES, load_config, modality
-from bioml.runtime.files import staged
+from bioml.modalities import MODALITIES, job_for
+from bioml.runtime.outputs import Output
 from bioml.runtime.progress import log
 
 
 def demo(workdir: Path) -> None:
+    output = Output(workdir, "demo", migrations.files_of_demo, "--workdir")
+    output.claim(["report.html"])
     sections = {}
     for name in MODALITIES:
-        commands.train(load_config(f"{name}/demo"), workdir / name)
-        metrics = commands.evaluate(workdir / name)
+        config = load_config(f"{name}/demo")
+        run = workdir / name
+        train(config, run)
+        metrics = load(run).evaluate(out=run / "eval").metrics
         sections[name] = {
-            "figures": {key: metrics[key] for key in modality(name).headline if key in metrics},
-            "page": (workdir / name / "eval/report.html").read_text(encoding="utf-8"),
+            "figures": {key: metrics[key] for key in job_for(config).headline if key in metrics},
+            "page": (run / "eval/report.html").read_text(encoding="utf-8"),
         }
-    with staged(workdir) as scratch:
+    with output.writing() as scratch:
         render("demo.html", scratch / "report.html", synthetic=True, sections=sections)
     log.info(f"Wrote {workdir / 'report.html'}")

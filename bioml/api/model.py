@@ -1,29 +1,33 @@
 """A fitted recipe as one object: the Python API's centre."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from bioml.api import runs
+from bioml.api import evaluation, model_folder, plugins, runs
+from bioml.api.configs import ignored_among, make_config, plugged, refuse_useless
+from bioml.api.evaluation import Evaluation
+from bioml.api.experiments import Data, experiment_on
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
-from bioml.jobs import pipeline
-from bioml.jobs.job import Experiment, Fitted, Results, Table
-from bioml.jobs.match.plugins import behaviour
-from bioml.modalities import make_config, modality
-from bioml.runtime.config import Plugin, RunConfig, first_difference, validate, with_values
+from bioml.jobs.extractor import Extractor
+from bioml.jobs.fitted import Fitted, State
+from bioml.jobs.job import Table
+from bioml.jobs.match import comparisons, thresholds
+from bioml.jobs.plugin import as_plugin
+from bioml.jobs.recipe import Comparison, Recipe
+from bioml.modalities import job_for
+from bioml.runtime.config import RunConfig, first_difference, with_values
+from bioml.runtime.devices import locked_for_hosts, on_first_host
 from bioml.runtime.errors import AcquisitionError, InputError
-from bioml.runtime.files import locked, staged, write_json
-from bioml.training.settings import Training
-
-Data = Sequence[Sample] | str | Path | None
-
-_ARRAYS = "samples in memory"
+from bioml.runtime.outputs import Output
+from bioml.runtime.progress import log_some
 
 
 class Prediction(NamedTuple):
@@ -37,79 +41,82 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    metrics: dict[str, Any]
-    config: RunConfig = field(repr=False)
-    results: Results = field(repr=False)
-
-    def write(self, folder: str | Path) -> None:
-        """The report, `metrics.json` and the job's own files, in place of earlier ones."""
-        with locked(Path(folder)):
-            self.write_unlocked(Path(folder))
-
-    def write_unlocked(self, folder: Path) -> None:
-        runs.require_no_predictions(folder)
-        with staged(folder) as scratch:
-            self.results.write(scratch, self.metrics, self.config)
-            write_json(scratch / "metrics.json", self.metrics)
-            written = {path.name for path in scratch.iterdir()}
-        for path in folder.iterdir():
-            if re.fullmatch(r"scores-(split\d+|dev)\.csv", path.name) and path.name not in written:
-                path.unlink()  # left by an evaluation under another protocol
-
-
-@dataclass(frozen=True)
 class Model:
-    """`folder` is where it was loaded from, and `samples` what it was fitted on in memory."""
+    """A fitted recipe, from `fit` or `load`.
+
+    Attributes:
+        config: Its resolved keys.
+        folder: Where it was loaded from.
+        samples: What it was fitted on, if they were given in memory.
+
+    Example:
+        >>> model.config.modality
+        'palm'
+    """
 
     config: RunConfig
     fitted: Fitted = field(repr=False)
     folder: Path | None = None
     samples: Sequence[Sample] | None = field(default=None, repr=False)
 
-    @cached_property
-    def digest(self) -> str:
-        """The same for models whose templates and scores can be compared."""
-        return runs.model_digest(self.config, self.fitted)
+    def evaluate(
+        self,
+        data: Data = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        out: str | Path | None = None,
+    ) -> Evaluation:
+        """Test it under its config's protocol.
 
-    @cached_property
-    def recipe(self) -> pipeline.Recipe:
-        if not (recipe := modality(self.config.modality).recipe(self.config)):
-            raise InputError(
-                f"this {self.config.modality} model makes no templates: "
-                "use one that matches palms, veins or ears"
-            )
-        return recipe
+        Args:
+            data: Samples, or whatever `--data` takes. By default, the data that it was fitted on.
+            overrides: Other values of the keys that are not part of the model.
+            out: A folder for the report and the scores. By default nothing is written.
 
-    def adjusted(self, overrides: Mapping[str, Any] | None) -> "Model":
-        """With other values for the keys that are not part of the model."""
-        if not overrides:
-            return self
-        tree = with_values(self.config.model_dump(), overrides)
-        config = make_config(tree, "override").with_plugin(self.config)
-        free = set(config.EVALUATION_KEYS | config.ADJUSTABLE_KEYS)
-        before, after = self.config.model_dump(exclude=free), config.model_dump(exclude=free)
-        if changed := first_difference(before, after):
-            raise InputError(f"{changed} is part of the model: train a new run to change it")
-        return replace(self, config=config)
+        Example:
+            >>> model.evaluate(overrides={"protocol.enroll": 1}).metrics["eer"]
+            0.0
+        """
+        run = self.folder if self.folder and runs.is_run(self.folder) else None
+        own_data = data is None and "data" not in (overrides or {})
+        if own_data:
+            self.require_data()
+        elif data is not None:
+            overrides = {"view": None, **(overrides or {})}
+        config = self.adjusted(overrides).config
+        experiment = experiment_on(config, self.samples if own_data else data)
+        changed = False
+        if own_data and run and config.data and config.view == self.config.view:
+            changed = runs.read_provenance(run).data_sha256 != experiment.data_sha256
 
-    def evaluate(self, data: Data = None, overrides: Mapping[str, Any] | None = None) -> Evaluation:
-        """Test it on its own data, or on other."""
-        alone = self.folder if self.folder and (self.folder / "model.json").exists() else None
-        if data is None and alone and "data" not in (overrides or {}):
-            raise InputError(f"{alone} is a model without its run, so it has no data: give some")
-        own = self.samples if data is None and "data" not in (overrides or {}) else data
-        return self.assess(experiment_on(self.adjusted(overrides).config, own), alone)
+        def evaluated(workdir: Path | None) -> Evaluation:
+            found = evaluation.evaluate(experiment, self.fitted, workdir)
+            if changed:
+                remark = f"{config.data} has changed since the run was trained."
+                found.metrics["remarks"].insert(0, remark)
+            return found
 
-    def assess(self, experiment: Experiment, workdir: Path | None) -> Evaluation:
-        results = experiment.evaluate(self.fitted, workdir)
-        metrics = results.metrics(experiment.config) | {"model_sha256": self.digest}
-        return Evaluation(metrics, experiment.config, results)
+        if out is None:
+            return evaluated(None)
+        output = evaluation.claimed_output(Path(out), experiment.config, experiment.file_names())
+        with locked_for_hosts(output):
+            found = evaluated(run)
+            on_first_host(lambda: found.publish(output))
+        return found
 
     def predict(self, image: Any) -> Prediction:
-        """For one image or volume. It raises `AcquisitionError` if that cannot be used."""
-        found, (sample,) = Prediction({}, {}, {}, None, {}), as_samples([image])
-        for name, value in modality(self.config.modality).predict(self.config, self.fitted, sample):
+        """What `bioml predict` writes. It raises `AcquisitionError` if the image cannot be used.
+
+        Args:
+            image: An image or a volume: an array, a Pillow image or a path.
+
+        Example:
+            >>> model.predict(images[0]).pictures["roi"].shape
+            (128, 128)
+        """
+        (sample,) = as_samples([image])
+        found = Prediction({}, {}, {}, None, {})
+        for name, value in job_for(self.config).predict(self.config, self.fitted, sample):
             if isinstance(value, np.ndarray):
                 found.pictures[name] = value
             elif isinstance(value, Table):
@@ -121,35 +128,111 @@ class Model:
                 found.volumes[name] = np.stack(list(value))
         return found
 
+    def rois(self, images: Iterable[Any]) -> np.ndarray:
+        """The ROIs that `apply` takes, stacked. It raises `AcquisitionError` if one is not found.
+
+        Args:
+            images: Arrays, Pillow images or paths.
+
+        Example:
+            >>> model.rois(images[:3]).shape
+            (3, 128, 128)
+        """
+        return np.stack(list(self._values(images, depth=0)))
+
     def templates(self, images: Iterable[Any]) -> np.ndarray:
-        """One for each image, stacked. It raises `AcquisitionError` if one cannot be used."""
-        samples, templates = as_samples(images), []
-        for sample, outcome in zip(samples, self._extractor.outcomes(samples), strict=True):
-            if isinstance(outcome, AcquisitionError):
-                raise AcquisitionError(f"{sample.name}: {outcome}")
-            templates.append(outcome)
-        return np.stack(templates)
+        """A matcher's templates, stacked. It raises `AcquisitionError` if an image cannot be used.
+
+        Args:
+            images: Arrays, Pillow images or paths.
+
+        Example:
+            >>> len(model.templates(images[:3]))
+            3
+        """
+        _ = self.comparison
+        return np.stack(list(self._values(images)))
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:
-        """The scores of two stacks of templates, as (probes, references). Higher is more alike."""
+        """The scores of every pair, as (probes, references). Higher is more alike.
+
+        Args:
+            probes: A stack of templates.
+            references: Another.
+
+        Example:
+            >>> templates = model.templates(images[:3])
+            >>> model.compare(templates[:1], templates).shape
+            (1, 3)
+        """
         probes, references = np.asarray(probes), np.asarray(references)
+        comparison = self.comparison
         wrong = f"cannot compare {probes.shape} with {references.shape}: give stacks of templates"
         if probes.ndim < 2 or probes.shape[1:] != references.shape[1:] or not references.size:
             raise InputError(wrong)
         try:
-            return pipeline.compare(self.recipe.comparison, list(probes), list(references))
+            return comparisons.compare(comparison, list(probes), list(references))
         except (IndexError, TypeError, ValueError) as error:
             raise InputError(wrong) from error
 
-    def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
-        """The score that an impostor reaches against any of that many templates at that rate.
+    @property
+    def state(self) -> dict[str, State]:
+        """The learned arrays of its stages, as a pytree. It is empty if they learn nothing.
 
-        They are `seen` if the model has learned from their images.
+        Example:
+            >>> model.state
+            {}
+        """
+        stages = {stage.name for stage in self.recipe.stages}
+        return {name: state for name, state in self.fitted.states.items() if name in stages}
+
+    def apply(self, state: Mapping[str, State], roi: Any) -> Any:
+        """One ROI's template. It is pure: it works under `jit`, `vmap` and, for networks, `grad`.
+
+        Args:
+            state: The model's `state`, or other arrays of that form.
+            roi: One of `rois`.
+
+        Example:
+            >>> extract = jax.jit(jax.vmap(model.apply, (None, 0)))
+            >>> extract(model.state, model.rois(images[:2])).shape
+            (2, 3, 32, 32)
+        """
+        return self.recipe.apply(state, roi)
+
+    def score(self, probe: Any, reference: Any) -> Array:
+        """One pair's score. It is pure, as `apply` is.
+
+        Args:
+            probe: One template.
+            reference: Another.
+
+        Example:
+            >>> first, second = model.templates(images[:2])
+            >>> bool(jax.jit(model.score)(first, second) > model.threshold(0.001))
+            True
+        """
+        pair = jnp.asarray(probe)[None], jnp.asarray(reference)[None]
+        return self.comparison.score(self.comparison.settings, *pair)[0, 0]
+
+    def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
+        """The score that an impostor reaches against any of some templates at a given rate.
+
+        Args:
+            rate: A fraction, up to 0.02.
+            templates: How many the impostor is compared with.
+            seen: Whether the model has learned from their images.
+
+        Example:
+            >>> model.threshold(0.001) < model.threshold(0.001, templates=1000)
+            True
         """
         if templates < 1:
             raise InputError(f"there cannot be {templates} templates: give 1 or more")
-        if not 0 < rate <= 0.02:
-            raise InputError(f"the rate cannot be {rate}: give a share above 0 and up to 0.02")
+        if not 0 < rate <= thresholds.TAIL:
+            raise InputError(
+                f"the rate cannot be {rate}: give a share above 0 and up to {thresholds.TAIL}"
+            )
         if not self.fitted.calibration:
             raise InputError(
                 "this model has no impostor scores: run its train command again, "
@@ -157,16 +240,97 @@ class Model:
             )
         return self.fitted.calibration.threshold(rate, templates, seen=seen)
 
+    def adjusted(self, overrides: Mapping[str, Any] | None) -> "Model":
+        """The same model, to be tested or used in another way.
+
+        Args:
+            overrides: Other values of the keys that `evaluate` may change.
+
+        Example:
+            >>> model.adjusted({"protocol.pairs": "all"}).config.protocol.pairs
+            'all'
+        """
+        if not overrides:
+            return self
+        if "data" in overrides:  # The stored view was one of the earlier data's.
+            overrides = {"view": None, **overrides}
+        tree = with_values(self.config.model_dump(), overrides)
+        config = make_config(tree, "override").with_plugin(self.config.plugged)
+        free = set(config.EVALUATION_KEYS | config.ADJUSTABLE_KEYS)
+        before, after = self.config.model_dump(exclude=free), config.model_dump(exclude=free)
+        if changed := first_difference(before, after):
+            raise InputError(f"{changed} is part of the model: train a new run to change it")
+        refuse_useless(ignored_among(config, overrides), "override")
+        return replace(self, config=config)
+
     def save(self, folder: str | Path) -> None:
-        """As a model folder, which `load` and every command's `--workdir` take."""
+        """Write a model folder, which `load` and every command's `--workdir` take.
+
+        Args:
+            folder: It must not hold a model or a run yet, since galleries may depend on that.
+
+        Example:
+            >>> model.save(folder / "model")
+            >>> bioml.load(folder / "model").digest == model.digest
+            True
+        """
         folder = Path(folder)
-        if taken := [n for n in ("model.json", "model", "config.yaml") if (folder / n).exists()]:
-            raise InputError(f"saving would overwrite {folder / taken[0]}: use another folder")
-        runs.write_model(folder, self.config, self.fitted)
+        for taken in ("model.json", "model/model.json"):
+            if (folder / taken).exists():
+                raise InputError(
+                    f"saving would overwrite the model in {folder}: use another folder"
+                )
+        output = Output(folder, "save", option="folder")
+        output.claim(model_folder.FILES)
+        with output.writing() as scratch:
+            model_folder.write_model(scratch, self.config, self.fitted)
 
     @cached_property
-    def _extractor(self) -> pipeline.Extractor:
-        return pipeline.Extractor(self.recipe, self.fitted)
+    def digest(self) -> str:
+        """The same for models whose templates and scores can be compared.
+
+        Example:
+            >>> len(model.digest)
+            64
+        """
+        return model_folder.model_digest(self.config, self.fitted)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        job = job_for(self.config)
+        if not job.recipe:
+            raise self._not_a_matcher()
+        return job.recipe(self.config)
+
+    @property
+    def comparison(self) -> Comparison:
+        if not self.recipe.comparison:
+            raise self._not_a_matcher()
+        return self.recipe.comparison
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self.recipe, self.fitted)
+
+    def require_data(self) -> None:
+        """A shipped model is tested on synthetic data; any other needs its run, or samples."""
+        if self.folder and not (runs.is_run(self.folder) or self.folder in runs.shipped().values()):
+            raise InputError(
+                f"{self.folder} is a model without its run, so it has no data: give some"
+            )
+
+    def _values(self, images: Iterable[Any], depth: int | None = None) -> Iterator[Any]:
+        samples = as_samples(images)
+        for sample, outcome in zip(samples, self._extractor.outcomes(samples, depth), strict=True):
+            if outcome.failure:
+                raise AcquisitionError(f"{sample.name}: {outcome.failure}")
+            yield outcome.value
+
+    def _not_a_matcher(self) -> InputError:
+        return InputError(
+            f"this {self.config.modality} model makes no templates: "
+            "use one that matches palms, veins or ears"
+        )
 
 
 def fit(
@@ -176,56 +340,55 @@ def fit(
     plugin: Any = None,
     training: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Fit a config on samples, on what `--data` takes, or on its own data. Nothing is written.
+    """Fit a config's recipe. Nothing is written: for checkpoints, use `bioml train`.
 
-    `plugin` is a function or a Flax module that takes the place of the recipe's own features or
-    network. `training` holds the keys of that section, for a module.
+    Args:
+        config: From `load_config`.
+        data: Samples, or whatever `--data` takes. By default, the config's.
+        plugin: A function or a Flax module in place of the recipe's features, or a `Plugin`.
+        training: Keys of that section, for the plug-in's network.
+
+    Example:
+        >>> samples = bioml.make_samples(images, subject=subjects)
+        >>> bioml.fit(bioml.load_config("palm/best"), samples).evaluate().metrics["rank1"]
+        1.0
     """
     if not isinstance(config, RunConfig):
         raise InputError(f"fit takes a config, not {config!r}: use bioml.load_config")
-    if plugin is not None:
-        label = _label(plugin, config)
-        tree = with_values(config.model_dump(), {"plugin": label, **config.PLUGIN_KEYS})
-        section = tree.get("training", {"steps": 500, "batch": 32}) | dict(training or {})
-        own = {"training": section} if "training" in tree else {}
-        plugged = Plugin(plugin, validate(Training, section, "training"))
-        config = make_config(tree | own, "plugin").with_plugin(plugged)
-    elif training:
-        raise InputError("training= is for a plugin: set the config's own training keys instead")
+    config = plugged(config, as_plugin(plugin))
+    if training:
+        if not config.plugged:
+            raise InputError(
+                "training= is for a plugin: set the config's own training keys instead"
+            )
+        keys = {"training": dict(training)}
+        tree = with_values(config.model_dump(), keys)
+        config = make_config(tree, "training=").with_plugin(config.plugged)
+        refuse_useless(ignored_among(config, keys), "training=")
     experiment = experiment_on(config, data)
+    log_some(experiment.check())
+    fitted = experiment.calibrate(plugins.signed(config, experiment.train(None)))
+    log_some(fitted.remarks)
     in_memory = None if data is None or isinstance(data, str | Path) else data
-    return Model(experiment.config, experiment.calibrate(experiment.train(None)), None, in_memory)
+    return Model(experiment.config, fitted, None, in_memory)
 
 
 def load(workdir: str | Path, *, plugin: Any = None) -> Model:
-    """A run, a model folder, or a shipped model such as `builtin:oct`."""
+    """Open a stored model. That runs no code.
+
+    Args:
+        workdir: A run, a model folder, "builtin:oct" or "builtin:fingerprint".
+        plugin: The one that it was fitted with, if any.
+
+    Example:
+        >>> bioml.load("builtin:fingerprint").config.names
+        ('A', 'T', 'L', 'R', 'W')
+    """
     folder = runs.locate(workdir)
-    config, fitted = runs.load_run(folder, None if plugin is None else Plugin(plugin, Training()))
-    if plugin is not None and _label(plugin, config) != config.plugin:
-        raise InputError(
-            f"{folder} was fitted with another plugin, or before this one was edited: fit it anew"
-        )
+    config, fitted = runs.load_run(folder)
+    config = plugins.reattached(config, fitted, as_plugin(plugin), str(workdir))
+    job = job_for(config)
+    weightless = {job.plugin_state} if config.plugged else set()  # A module may have no weights.
+    if (fitted.states.keys() ^ job.states_of(config)) - weightless:
+        raise model_folder.damaged(folder)
     return Model(config, fitted, folder)
-
-
-def _label(plugin: Any, config: RunConfig) -> str:
-    import flax.linen as nn
-
-    if isinstance(plugin, type) or not callable(plugin):
-        raise InputError(f"plugin cannot be {plugin!r}: give a function, or a module such as Net()")
-    name = getattr(plugin, "__name__", type(plugin).__name__)
-    recipe = modality(config.modality).recipe(config.model_copy(update={"plugin": None}))
-    if isinstance(plugin, nn.Module) or not recipe:
-        return str(name)
-    return f"{name} {behaviour(plugin, recipe.acquisition)}"
-
-
-def experiment_on(config: RunConfig, data: Data = None) -> Experiment:
-    kind = modality(config.modality)
-    if isinstance(data, str | Path):
-        config = make_config(config.model_dump() | {"data": str(data)}, "data").with_plugin(config)
-    elif data is not None:
-        if not (len(data) and all(isinstance(sample, Sample) for sample in data)):
-            raise InputError("give the data as a path, or as samples from bioml.make_samples")
-        return kind.experiment(config.model_copy(update={"data": _ARRAYS}), data, runs.load_model)
-    return kind.experiment(config, kind.load_samples(config), runs.load_model)

@@ -2,126 +2,146 @@
 
 import csv
 import itertools
-import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioml.api.model import load
+from bioml.api import migrations
+from bioml.api.model import Model
 from bioml.data.images import write_png
 from bioml.data.samples import Sample
-from bioml.jobs.job import Modality, Output, Table
-from bioml.modalities import modality
+from bioml.jobs.job import Job, Product, Table
+from bioml.jobs.outcome import attempt
+from bioml.modalities import job_for
 from bioml.runtime.devices import is_first_host, locked_for_hosts, on_first_host, replicas, spread
-from bioml.runtime.errors import AcquisitionError, InputError
-from bioml.runtime.files import spreadsheet_safe, staged, write_csv
+from bioml.runtime.errors import InputError
+from bioml.runtime.files import spreadsheet_safe, write_csv
+from bioml.runtime.outputs import Output
 from bioml.runtime.progress import log, log_some
 
-_INDEX, _TABLE = "inputs.csv", "predictions.csv"
+_INDEX = "inputs.csv"
+_TABLE = "predictions.csv"
+_INTERRUPTED = "the command was stopped: run it again"
+_MODEL_DIGITS = 16
 
 
-def predict(
-    workdir: str | Path,
-    inputs: Sequence[str | Path],
-    out: str | Path,
-    overrides: Mapping[str, Any] | None = None,
-) -> dict[Path, str]:
+class _Entry(NamedTuple):
+    """An input's row of the index."""
+
+    folder: str = ""
+    failure: str = ""
+    model: str = ""
+
+
+def predict(model: Model, inputs: Sequence[str | Path], out: str | Path) -> dict[Path, str]:
     """Write each input's results to a folder named after it. Return the failures' reasons."""
-    model, out = load(workdir).adjusted(overrides), Path(out)
-    kind, states = modality(model.config.modality), replicas(model.fitted.states)
-    paths = list(dict.fromkeys(path.resolve() for path in _find(kind, inputs, out.resolve())))
+    job = job_for(model.config)
+    out = Path(out)
+    paths = list(dict.fromkeys(path.resolve() for path in _find(job, inputs, out.resolve())))
+    samples = [Sample(path.name, path) for path in paths]
+    states = replicas(model.fitted.states)
 
-    def one(path: Path) -> tuple[str, dict[str, Any] | None] | str:
-        """The scratch folder that holds its files, and its row; or why there are none."""
-        scratch, fitted = (
-            Path(tempfile.mkdtemp(dir=pending)),
-            replace(model.fitted, states=states()),
-        )
-        try:
-            return scratch.name, _write(
-                kind.predict(model.config, fitted, Sample(path.name, path)), scratch
-            )
-        except AcquisitionError as failure:
-            return str(failure)
+    def write_products(pending: Path, sample: Sample) -> tuple[Path, dict[str, Any] | None]:
+        scratch = Path(tempfile.mkdtemp(dir=pending))
+        products = job.predict(model.config, replace(model.fitted, states=states()), sample)
+        return scratch, _write(products, scratch)
 
-    failures, pending = {}, out / ".partial-predictions"
-    with locked_for_hosts(out):
-        ledger = on_first_host(lambda: _Ledger(out, paths, pending))
-        per_device = 1 if kind.source(model.config).volumes else None  # One volume fills the cores.
-        outcomes = spread(one, paths, "Predicting", per_device=per_device)
-        try:
-            for path, outcome in zip(paths, outcomes, strict=True):
-                if isinstance(outcome, str):
-                    failures[path] = outcome
-                    ledger.fail(path, outcome)
-                elif is_first_host():
-                    ledger.add(path, *outcome)
-        finally:
-            outcomes.close()
-            if is_first_host():
-                ledger.close()
+    output = Output(out, "predict", migrations.files_of_predictions)
+    classes = getattr(model.config, "names", None)
+    output.claim([_INDEX, _TABLE] if classes else [_INDEX])
+    failures = {}
+    with locked_for_hosts(output), ExitStack() as stack:
+        index = _Index(output, paths, model.digest[:_MODEL_DIGITS], classes)
+        pending = on_first_host(lambda: stack.enter_context(output.scratch()))
+        if is_first_host():
+            stack.callback(index.close)
+        per_device = 1 if job.source.volumes else None  # One volume fills the cores.
+        one = partial(attempt, partial(write_products, pending))
+        outcomes = spread(one, samples, "Predicting", per_device=per_device)
+        for path, outcome in zip(paths, stack.enter_context(closing(outcomes)), strict=True):
+            if outcome.failure:
+                failures[path] = str(outcome.failure)
+                index.fail(path, failures[path])
+            elif is_first_host():
+                index.add(path, *outcome.value)
     messages = [f"{path}: {reason}" for path, reason in failures.items()]
     if len(failures) == len(paths):
-        raise InputError(messages[0] + f" (all {len(paths)} inputs failed)" * (len(paths) > 1))
+        others = f" (all {len(paths)} inputs failed)" if len(paths) > 1 else ""
+        raise InputError(messages[0] + others)
     log_some(messages)
-    log.info(
-        f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}"
-        + f"; the classes are in {_TABLE}" * ledger.has_table
-    )
+    table = f"; the classes are in {_TABLE}" if classes else ""
+    log.info(f"Wrote {len(paths) - len(failures)} of {len(paths)} inputs to {out}{table}")
     return failures
 
 
-class _Ledger:
-    """The output folder's index and table, which go on from those of earlier calls."""
+class _Index:
+    """The output folder's index and table, which continue those of earlier calls."""
 
-    def __init__(self, out: Path, paths: Sequence[Path], pending: Path) -> None:
-        self._out, self._pending, self._index = out, pending, _read_index(out / _INDEX)
-        self._folders = _folder_names(paths, self._index, out)
-        self._table: dict[str, list[Any]] = {}
-        self._failed: list[str] = []
-        self._changed = False
-        pending.mkdir()
+    def __init__(
+        self, output: Output, paths: Sequence[Path], model: str, classes: Sequence[str] | None
+    ) -> None:
+        self._output = output
+        self._model = model
+        self._entries = _read_index(output.folder / _INDEX)
+        self._folders = _folder_names(paths, self._entries, output.folder)
+        self._table = _read_table(output, classes)
+        self._files = defaultdict(list)  # of earlier calls, by folder
+        for name in output.names():
+            self._files[name.partition("/")[0]].append(name)
+        replaced = (name for folder in self._folders.values() for name in self._files[folder])
+        output.claim(replaced, paths)
+        self._failures: dict[Path, str] = {}
+        self._begun = False
 
-    def add(self, path: Path, scratch: str, row: dict[str, Any] | None) -> None:
+    def add(self, path: Path, scratch: Path, row: dict[str, Any] | None) -> None:
+        if not self._begun:
+            self._begin()
+        folder = self._folders[path]
+        written = self._output.publish(scratch, folder)
+        self._output.delete(set(self._files[folder]).difference(written))
+        self._entries[str(path)] = _Entry(folder, "", self._model)
         if row:
-            self._table = self._table or _read_table(self._out, ["path", *row])
             self._table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
-        target = self._out / self._folders[path]
-        target.mkdir(exist_ok=True)
-        for file in (self._pending / scratch).iterdir():
-            file.replace(target / file.name)
-        self._index[str(path)], self._changed = (target.name, ""), True
-
-    @property
-    def has_table(self) -> bool:
-        return bool(self._table)
 
     def fail(self, path: Path, reason: str) -> None:
-        self._index[str(path)] = self._index.get(str(path), ("",))[0], reason
-        self._failed.append(spreadsheet_safe(str(path)))
+        self._failures[path] = reason
 
     def close(self) -> None:
-        shutil.rmtree(self._pending, ignore_errors=True)
-        if not self._changed:
+        """If every input failed, earlier results stay as they are."""
+        if not self._begun:
             return
-        for path in self._failed:
-            self._table.pop(path, None)
-        with staged(self._out) as scratch:
-            rows = ((path, *entry) for path, entry in self._index.items())
-            write_csv(scratch / _INDEX, [("path", "folder", "failure"), *rows])
+        for path, reason in self._failures.items():
+            self._output.delete(self._files[self._folders[path]])
+            self._entries[str(path)] = _Entry("", reason, self._model)
+        self._save()
+
+    def _begin(self) -> None:
+        """Each input's folder is on record before it exists, so a killed call can be repeated."""
+        for path, folder in self._folders.items():
+            self._entries[str(path)] = _Entry(folder, _INTERRUPTED, self._model)
+            self._table.pop(spreadsheet_safe(str(path)), None)
+        self._save()
+        self._begun = True
+
+    def _save(self) -> None:
+        rows = ((path, *entry) for path, entry in self._entries.items())
+        with self._output.writing() as scratch:
+            write_csv(scratch / _INDEX, [("path", *_Entry._fields), *rows])
             if self._table:
                 write_csv(scratch / _TABLE, self._table.values())
 
 
-def _write(outputs: Iterator[Output], folder: Path) -> dict[str, Any] | None:
-    """Every output but the row of the common table, which is returned."""
+def _write(products: Iterator[Product], folder: Path) -> dict[str, Any] | None:
+    """Every product but the row of the common table, which is returned."""
     row = None
-    for name, value in outputs:
+    for name, value in products:
         if isinstance(value, np.ndarray):
             write_png(folder / f"{name}.png", value)
         elif isinstance(value, Table):
@@ -138,13 +158,13 @@ def _write(outputs: Iterator[Output], folder: Path) -> dict[str, Any] | None:
     return row
 
 
-def _find(kind: Modality, inputs: Sequence[str | Path], out: Path) -> Iterator[Path]:
+def _find(job: Job, inputs: Sequence[str | Path], out: Path) -> Iterator[Path]:
     for given in map(Path, inputs):
         if not given.exists():
             raise InputError(f"{given} does not exist: give files, or folders of them")
         if given.resolve() == out:
             raise InputError(f"{given} is both an input and --out: write to another folder")
-        found = list(kind.find_inputs(given))
+        found = list(job.find_inputs(given))
         if given.resolve() in out.parents:  # Results of an earlier call are not inputs.
             found = [path for path in found if out not in path.resolve().parents]
         if not found:
@@ -152,50 +172,45 @@ def _find(kind: Modality, inputs: Sequence[str | Path], out: Path) -> Iterator[P
         yield from found
 
 
-def _read_index(path: Path) -> dict[str, tuple[str, str]]:
-    """The folder and the failure of each input of earlier calls."""
+def _read_rows(path: Path) -> list[list[str]]:
     if not path.exists():
-        return {}
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = list(csv.reader(file))
-    if rows[:1] != [["path", "folder", "failure"]] or any(len(row) != 3 for row in rows):
-        raise InputError(f"predict would overwrite {path}: give another --out")
-    return {
-        source: (folder[1:] if spreadsheet_safe(folder[1:]) == folder else folder, failure)
-        for source, folder, failure in rows[1:]
-    }
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
 
 
-def _read_table(out: Path, header: list[str]) -> dict[str, list[Any]]:
+def _read_index(path: Path) -> dict[str, _Entry]:
+    entries = {}
+    for source, folder, *rest in _read_rows(path)[1:]:
+        is_escaped = spreadsheet_safe(folder[1:]) == folder
+        entries[source] = _Entry(folder[1:] if is_escaped else folder, *rest)
+    return entries
+
+
+def _read_table(output: Output, classes: Sequence[str] | None) -> dict[str, list[Any]]:
     """The header and the rows of earlier calls, by their first cell."""
-    rows = [header]
-    if (out / _TABLE).exists():
-        with (out / _TABLE).open(encoding="utf-8", errors="replace", newline="") as file:
-            rows = list(filter(None, csv.reader(file)))
-        if rows[:1] != [header] or not (out / _INDEX).exists():
+    rows = _read_rows(output.folder / _TABLE) if output.owns(_TABLE) else []
+    if classes:
+        header = ["path", "label", "predicted", *classes]
+        if rows[:1] not in ([], [header]):
             raise InputError(
-                f"predict would overwrite {out / _TABLE}, which has other classes or "
-                "is not its own: give another --out"
+                f"predict would overwrite {output.folder / _TABLE}, which has other classes: "
+                "give another --out"
             )
+        rows = rows or [header]
     return {row[0]: row for row in rows}
 
 
-def _folder_names(
-    paths: Sequence[Path], index: Mapping[str, tuple[str, str]], out: Path
-) -> dict[Path, str]:
+def _folder_names(paths: Sequence[Path], index: Mapping[str, _Entry], out: Path) -> dict[Path, str]:
     """Each stem, numbered where it is taken, even on a file system that ignores case."""
-    stems = {
-        path: (path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem).strip(". ")
-        or "input"
-        for path in paths
-    }
+    stems = {path: _stem(path) for path in paths}
     own = {stem.casefold() for stem in stems.values()}
-    taken = {_INDEX, _TABLE, *(folder.casefold() for folder, _ in index.values())}
-    taken |= {p.name.casefold() for p in out.iterdir() if p.is_file() or any(p.glob("*"))}
+    taken = {_INDEX, _TABLE, *(entry.folder.casefold() for entry in index.values())}
+    taken |= {p.name.casefold() for p in out.iterdir() if not p.is_dir() or any(p.iterdir())}
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
     names = {}
     for path, stem in stems.items():
-        name = Path(index.get(str(path), ("",))[0]).name.lstrip(".")
+        name = Path(index.get(str(path), _Entry()).folder).name.lstrip(".")
         if not name:
             name = stem
             while name.casefold() in taken or (name != stem and name.casefold() in own):
@@ -203,3 +218,8 @@ def _folder_names(
         taken.add(name.casefold())
         names[path] = name
     return names
+
+
+def _stem(path: Path) -> str:
+    name = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    return name.strip(". ") or "input"

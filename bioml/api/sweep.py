@@ -13,13 +13,17 @@ from matplotlib.axes import Axes
 from pydantic import Field
 
 from bioml import __version__
-from bioml.api import runs
-from bioml.data.samples import Sample, data_digest
+from bioml.api import evaluation, migrations, plugins
+from bioml.api.configs import load_samples, refuse_useless, resolve
+from bioml.api.experiments import experiment_with
+from bioml.data.samples import Sample
 from bioml.evaluation.labels import LABELS
 from bioml.evaluation.report import plots
 from bioml.evaluation.report.pages import render
-from bioml.jobs.job import Experiment, make_cache
-from bioml.modalities import make_config, modality
+from bioml.jobs.experiment import Experiment
+from bioml.jobs.extractor import Cache
+from bioml.jobs.plugin import Plugin
+from bioml.modalities import job_for
 from bioml.runtime.config import (
     RunConfig,
     Settings,
@@ -31,10 +35,15 @@ from bioml.runtime.config import (
     with_values,
 )
 from bioml.runtime.errors import InputError
-from bioml.runtime.files import locked, staged, write_csv, write_json
+from bioml.runtime.files import file_sha256, make_folder, write_csv, write_json
+from bioml.runtime.outputs import Output
 from bioml.runtime.progress import log
 
 MOST_CELLS = 10_000
+_SUMMARY = "table.csv", "plot.png", "report.html"
+_CELL_DIGITS = 16
+_PLUGIN = "plugin"  # the column that names it
+_READ = {"data", "data_root", "view"}
 _DRAWN = {"synthetic", "seed", "method", "detector"}  # the keys that decide synthetic samples
 _FACTS = ("weights", "multiply_adds", "memory_traffic")
 
@@ -50,38 +59,39 @@ class Sweep(Settings):
 
 
 def sweep(
-    name: str | Path, workdir: str | Path, overrides: Mapping[str, Any] | None = None
+    name: str | Path,
+    workdir: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    plugin: Plugin | None = None,
 ) -> list[dict[str, Any]]:
     """Run the cells that `workdir` lacks, and return every row. Overrides apply to each cell."""
-    path, workdir = find_config(name), Path(workdir)
-    plan, cells, configs = read_plan(path, overrides or {})
-    cache, figures = make_cache(), []
+    plan, cells, configs = read_plan(find_config(name), overrides or {}, plugin)
+    output = Output(Path(workdir), "sweep", migrations.files_of_sweep, "--workdir")
+    output.claim(_SUMMARY, [config.data for config in configs])
+    cache = Cache()
     data: dict[str, list[Sample]] = {}
-    with locked(workdir):
+    results = []
+    with output.locked():
         for number, (cell, config) in enumerate(zip(cells, configs, strict=True), 1):
-            kind = modality(config.modality)
-            source = repr(
-                (config.data, config.data_root, config.view)
-                if config.data
-                else config.model_dump(include=_DRAWN)
-            )
+            source = repr(config.model_dump(include=_READ if config.data else _DRAWN))
             if source not in data:
-                data[source] = kind.load_samples(config)
-            file = workdir / "cells" / f"{_cell_hash(config, data[source])}.json"
+                data[source] = load_samples(config)
+            experiment = experiment_with(config, data[source], cache)
+            record = f"cells/{_cell_hash(experiment)}.json"
+            output.claim([record])
             settings = " ".join(f"{key}={value}" for key, value in cell.items())
-            log.info(
-                f"Cell {number} of {len(cells)}: {settings}" + " (done before)" * file.exists()
-            )
-            if not file.exists():
-                _run_cell(kind.experiment(config, data[source], runs.load_model, cache), file)
-            figures.append(json.loads(file.read_bytes()))
-        rows = _write_summary(workdir, plan, cells, figures, configs[0])
-    log.info(f"Wrote {workdir / 'report.html'}")
+            done = output.owns(record)
+            log.info(f"Cell {number} of {len(cells)}: {settings}{' (done before)' if done else ''}")
+            if not done:
+                _run_cell(experiment, output, record)
+            results.append(json.loads((output.folder / record).read_bytes()))
+        rows = _write_summary(output, plan, cells, results, configs)
+    log.info(f"Wrote {output.folder / 'report.html'}")
     return rows
 
 
 def read_plan(
-    path: Path, overrides: Mapping[str, Any]
+    path: Path, overrides: Mapping[str, Any], plugin: Plugin | None = None
 ) -> tuple[Sweep, list[Tree], list[RunConfig]]:
     """Every cell is validated before any runs."""
     tree = read_yaml(path)
@@ -97,63 +107,97 @@ def read_plan(
     cells = [
         dict(zip(plan.grid, row, strict=True)) for row in itertools.product(*plan.grid.values())
     ]
-    configs = []
-    for cell in cells:
-        values = dict(cell)
-        tree = read_config(find_config(str(values.pop("base", plan.base)), beside=path.parent))
-        for layer in (plan.set, overrides, values):
-            tree = with_values(tree, layer)
-        configs.append(make_config(tree, str(path)))
+    if plugin:
+        cells = _with_plugin(cells, plugin)
+    resolved = [_resolve(path, plan, overrides, cell, plugin) for cell in cells]
+    configs = [config for config, _ in resolved]
+    # A key may be for some of the cells only.
+    useless = resolved[0][1]
+    refuse_useless(
+        {k: why for k, why in useless.items() if all(k in u for _, u in resolved)}, str(path)
+    )
     if len({config.modality for config in configs}) > 1:
         raise InputError(f"{path}: the cells are of several modalities: make a sweep for each")
-    choices = modality(configs[0].modality).headline
-    choices += ("thresholds",) * ("eer" in choices)
+    choices = _headline(configs)
+    if "eer" in choices:
+        choices.append("thresholds")
     if plan.plot not in (None, *choices):
         raise InputError(f"{path}: plot cannot be {plan.plot}: use {', '.join(choices)}")
     return plan, cells, configs
 
 
-def _cell_hash(config: RunConfig, samples: list[Sample]) -> str:
-    """Changes with everything that could change the cell's figures."""
-    tree = config.model_dump(mode="json")
-    digest = hashlib.sha256(repr((__version__, tree, data_digest(samples))).encode())
-    files = [Path(path) for path in [tree.get("threshold", {}).get("scores")] if path]
-    if tree.get("init_from"):
-        files += runs.locate(tree["init_from"]).rglob("state.safetensors")
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+def _with_plugin(cells: list[Tree], plugin: Plugin) -> list[Tree]:
+    """Among several bases it is one more method, on the last. Otherwise it is in every cell."""
+    if "base" not in cells[0] or len({cell["base"] for cell in cells}) == 1:
+        return [{**cell, _PLUGIN: plugin.name} for cell in cells]
+    last = [cell for cell in cells if cell["base"] == cells[-1]["base"]]
+    return [{**cell, _PLUGIN: ""} for cell in cells] + [{**c, _PLUGIN: plugin.name} for c in last]
 
 
-def _run_cell(experiment: Experiment, file: Path) -> None:
-    """A cell that is cut short goes on from its checkpoints, which are dropped once it is done."""
-    workdir = file.with_suffix("")
-    results = experiment.evaluate(experiment.train(workdir), workdir)
-    record = results.metrics(experiment.config) | {
-        "config": experiment.config.model_dump(mode="json"),
-        "curves": results.curves(),
-    }
-    with staged(file.parent) as scratch:
-        write_json(scratch / file.name, record)
+def _resolve(
+    path: Path, plan: Sweep, overrides: Mapping[str, Any], cell: Tree, plugin: Plugin | None
+) -> tuple[RunConfig, dict[str, str]]:
+    values = dict(cell)
+    base = read_config(find_config(str(values.pop("base", plan.base)), beside=path.parent))
+    own_plugin = plugin if values.pop(_PLUGIN, "") else None
+    keys: Tree = {}
+    for layer in (plan.set, overrides, values):
+        keys = with_values(keys, layer)
+    return resolve(base, keys, str(path), own_plugin)
+
+
+def _headline(configs: list[RunConfig]) -> list[str]:
+    return list(dict.fromkeys(name for config in configs for name in job_for(config).headline))
+
+
+def _cell_hash(experiment: Experiment) -> str:
+    """Changes with everything that could change the cell's metrics."""
+    scores = evaluation.threshold_scores(experiment.config)
+    inputs = (
+        __version__,
+        experiment.config.model_dump(mode="json"),
+        experiment.data_sha256,
+        [(sample.name, sample.is_roi, sample.synthetic) for sample in experiment.samples],
+        experiment.inputs_sha256,
+        {key: part.seen for key, part in experiment.parts.items()},
+        scores and file_sha256(scores),
+    )
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:_CELL_DIGITS]
+
+
+def _run_cell(experiment: Experiment, output: Output, record: str) -> None:
+    """A cell that is cut short resumes from its checkpoints, which are dropped once it is done."""
+    checkpoints = record.removesuffix(".json")
+    output.reserve([checkpoints])
+    workdir = output.folder / checkpoints
+    experiment.check()
+    model = plugins.signed(experiment.config, experiment.train(workdir))
+    found = evaluation.evaluate(experiment, model, workdir)
+    config = experiment.config.model_dump(mode="json")
+    with output.writing() as scratch:
+        make_folder((scratch / record).parent)
+        write_json(
+            scratch / record, found.metrics | {"config": config, "curves": found.results.curves()}
+        )
     shutil.rmtree(workdir, ignore_errors=True)
 
 
 def _write_summary(
-    workdir: Path, plan: Sweep, cells: list[Tree], figures: list[Tree], config: RunConfig
+    output: Output, plan: Sweep, cells: list[Tree], results: list[Tree], configs: list[RunConfig]
 ) -> list[Tree]:
-    headline = [n for n in modality(config.modality).headline if any(n in f for f in figures)]
-    facts = [name for name in _FACTS if any(name in figure for figure in figures)]
+    headline = [name for name in _headline(configs) if any(name in found for found in results)]
+    facts = [name for name in _FACTS if any(name in found for found in results)]
     rows = []
-    for cell, figure in zip(cells, figures, strict=True):
-        row = cell | {key: figure.get(key) for key in (*headline, *facts)}
+    for cell, metrics in zip(cells, results, strict=True):
+        row = cell | {key: metrics.get(key) for key in (*headline, *facts)}
         for key in headline[:2]:
-            row[f"{key}_low"], row[f"{key}_high"] = figure["intervals"].get(key, (None, None))
-        rows.append(row | {"synthetic": figure["synthetic"]})
-    synthetic = any(figure["synthetic"] for figure in figures)
-    drawn = _plots(plan, plan.plot or headline[0], cells, figures)
-    drawn[0].set_title(plan.title + " (synthetic data)" * synthetic, parse_math=False)
-    with staged(workdir) as scratch:
+            row[f"{key}_low"], row[f"{key}_high"] = metrics["intervals"].get(key, (None, None))
+        rows.append(row | {"synthetic": metrics["synthetic"]})
+    synthetic = any(metrics["synthetic"] for metrics in results)
+    drawn = _plots(plan.plot or headline[0], cells, results)
+    title = f"{plan.title} (synthetic data)" if synthetic else plan.title
+    drawn[0].set_title(title, parse_math=False)
+    with output.writing() as scratch:
         write_csv(scratch / "table.csv", [rows[0], *(row.values() for row in rows)])
         plots.save(drawn[0], scratch / "plot.png")
         render(
@@ -161,34 +205,44 @@ def _write_summary(
             scratch / "report.html",
             title=plan.title,
             synthetic=synthetic,
-            data="as in the table" if "data" in plan.grid else config.data,
+            data="as in the table" if "data" in plan.grid else configs[0].data,
             plots=drawn,
             cells=cells,
-            figures=figures,
+            figures=results,
             headline=headline,
             facts=facts,
         )
     return rows
 
 
-def _plots(plan: Sweep, shown: str, cells: list[Tree], figures: list[Tree]) -> list[Axes]:
+def _plots(shown: str, cells: list[Tree], results: list[Tree]) -> list[Axes]:
     """The grid's last key runs along x, and the others make the lines. Training curves follow."""
 
     def name(cell: Tree, keys: list[str]) -> str:
         return ", ".join(f"{key}={cell[key]}" for key in keys)
 
-    keys = list(plan.grid) if len(cells) > 1 else []
-    curves = {name(cell, keys): f["curves"] for cell, f in zip(cells, figures, strict=True)}
+    cells = [_plugin_as_base(cell) for cell in cells]
+    *others, last = keys = list(cells[0])
+    names = [name(cell, keys) for cell in cells] if len(cells) > 1 else [""]
+    curves = {name: metrics["curves"] for name, metrics in zip(names, results, strict=True)}
     if shown == "thresholds":
         return [plots.against_threshold(curves, size=plots.WIDE)]
-    *others, last = plan.grid
     lines: dict[str, list[tuple[float, float, float]]] = {}
-    for cell, figure in zip(cells, figures, strict=True):
-        value = math.nan if figure.get(shown) is None else figure[shown]
-        low, high = figure["intervals"].get(shown, (value, value))
+    for cell, metrics in zip(cells, results, strict=True):
+        value = math.nan if metrics.get(shown) is None else metrics[shown]
+        low, high = metrics["intervals"].get(shown, (value, value))
         lines.setdefault(name(cell, others), []).append((value, low, high))
+    values = [cell[last] for cell in cells if name(cell, others) == name(cells[0], others)]
     logs = {cell: curve for cell, curve in curves.items() if "step" in curve}
     return [
-        plots.against_setting(last, plan.grid[last], LABELS[shown], lines),
+        plots.against_setting(last, values, LABELS[shown], lines),
         *plots.training_curves(logs, plots.WIDE),
     ]
+
+
+def _plugin_as_base(cell: Tree) -> Tree:
+    """So that the cells of a plot are a whole grid again."""
+    cell = dict(cell)
+    if (plugin := cell.pop(_PLUGIN, "")) and "base" in cell:
+        cell["base"] = plugin
+    return cell

@@ -1,12 +1,59 @@
-"""The commands and their arguments."""
+"""The arguments that several commands share, and reading them."""
 
-import argparse
 import math
+import re
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from bioml import __version__
 from bioml.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bioml.api.model import Model
+    from bioml.jobs.plugin import Plugin
+
+
+def add_config(parser: ArgumentParser) -> None:
+    text = "a YAML file, or the name of a shipped config such as palm/best"
+    parser.add_argument("--config", required=True, help=text)
+
+
+def add_data(parser: ArgumentParser) -> None:
+    text = "a manifest, a folder, a public database, a Bob protocol or tfds:NAME"
+    parser.add_argument("--data", help=text)
+
+
+def add_plugin(parser: ArgumentParser) -> None:
+    text = "your own function, Flax module or bioml.Plugin; this runs the file"
+    parser.add_argument("--plugin", metavar="FILE.py:NAME", help=text)
+
+
+def add_model(parser: ArgumentParser, *, required: bool = True) -> None:
+    text = "a run, a model folder, or a shipped model such as builtin:oct"
+    parser.add_argument("--workdir", required=required, help=text)
+    add_plugin(parser)
+
+
+def add_gallery(parser: ArgumentParser) -> None:
+    parser.add_argument("--gallery", required=True, help="the gallery's file")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_decision(parser: ArgumentParser) -> None:
+    parser.add_argument("--rate", type=number, help="the share of impostors that may pass")
+    parser.add_argument("--threshold", type=number, help="the least score to accept, not a rate")
+
+
+def add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="a config key")
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="a file, a folder or key=value")
 
 
 def number(text: str) -> float:
@@ -15,70 +62,57 @@ def number(text: str) -> float:
     return value
 
 
-_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "--config": {"help": "a YAML file, or the name of a shipped config such as palm/best"},
-    "--data": {"help": "a manifest, a folder, a public database, a Bob protocol or tfds:NAME"},
-    "--workdir": {"help": "the run's folder, or a shipped model such as builtin:oct"},
-    "--out": {"help": "where to write"},
-    "--scores": {"help": "report on score files instead", "nargs": "+", "metavar": "FILE"},
-    "--gallery": {"help": "the gallery's file"},
-    "--subject": {"help": "the subject's name"},
-    "--rate": {"help": "the share of impostors that may pass", "type": number},
-    "--threshold": {"help": "the least score to accept, in place of a rate", "type": number},
-    "--json": {"help": "print JSON", "action": "store_true"},
-    "overrides": {"help": "a config key", "nargs": "*", "metavar": "key=value"},
-    "inputs": {"help": "a file, a folder or key=value", "nargs": "*", "metavar": "INPUT"},
-    "source": {"help": "whatever --data takes", "metavar": "DATA"},
-}
-_GALLERY, _DECISION = "--workdir --gallery", "--rate? --threshold? --json? inputs"
-# Each command's summary and arguments. An option with a question mark may be left out.
-_COMMANDS = {
-    "train": ("fit a recipe and store the run", "--config --workdir --data? overrides"),
-    "evaluate": (
-        "test a run, or score files, and write a report",
-        "--workdir? --data? --out? --scores? overrides",
-    ),
-    "predict": ("apply a model to images or volumes", "--workdir --out inputs"),
-    "enroll": (
-        "add one subject's images to a gallery, or every subject of --data",
-        f"{_GALLERY} --subject? --data? inputs",
-    ),
-    "verify": ("check that an image is a subject's", f"{_GALLERY} --subject {_DECISION}"),
-    "identify": ("find each image's subject in a gallery", f"{_GALLERY} {_DECISION}"),
-    "subjects": ("list a gallery's subjects", "--gallery --json?"),
-    "remove": ("erase a subject from a gallery", "--gallery --subject"),
-    "inspect": (
-        "show how data is understood; --out writes its manifest",
-        "--out? --json? source overrides",
-    ),
-    "sweep": (
-        "run a grid of configs into one table and plot",
-        "--config --workdir --data? overrides",
-    ),
-    "tfds": ("write a config's data as a TensorFlow Datasets set", "--config --data? overrides"),
-    "demo": ("train and test every modality on synthetic data", "--workdir"),
-    "phantom": ("write a synthetic OCT scan and its gland mask", "--out overrides"),
-}
+def overrides(args: Namespace) -> dict[str, Any]:
+    from bioml.runtime.config import parse_overrides
+
+    return parse_overrides(args.overrides) | ({} if args.data is None else {"data": args.data})
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}: see '{self.prog} --help'")
+def inputs(args: Namespace, *, needed: bool = True) -> tuple[list[str], dict[str, Any]]:
+    """The files, and the overrides among them."""
+    from bioml.runtime.config import parse_overrides
+
+    keys = [word for word in args.inputs if re.match(r"[\w.]+=", word) and not Path(word).exists()]
+    files = [word for word in args.inputs if word not in keys]
+    if needed and not files:
+        raise InputError("there is no INPUT: give a file")
+    return files, parse_overrides(keys)
 
 
-def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
-    parser = _Parser(prog="bioml", description="Biometrics research in JAX.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="command")
-    for name, (summary, arguments) in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        for word in arguments.split():
-            required: dict[str, Any] = (
-                {"required": True} if word[0] == "-" and word[-1] != "?" else {}
-            )
-            command.add_argument(word.rstrip("?"), **_ARGUMENTS[word.rstrip("?")] | required)
-    # Parsed by its own parser, a command's options may stand among its other arguments.
-    name = argv[0] if argv else ""
-    if name not in _COMMANDS:
-        parser.parse_args(argv)
-    return name, commands.choices[name].parse_intermixed_args(argv[1:])
+def image_files(names: Sequence[str]) -> list[str]:
+    """A file keeps its name as it was typed."""
+    from bioml.data.folders import find_images
+
+    files: list[str] = []
+    for name in names:
+        found = find_images(Path(name)) if Path(name).is_dir() else [name]
+        if not found:
+            raise InputError(f"{name} holds no images: give files, or folders of them")
+        files += map(str, found)
+    return files
+
+
+def plugin(args: Namespace) -> "Plugin | None":
+    from bioml.jobs.plugin import import_plugin
+
+    return None if args.plugin is None else import_plugin(args.plugin)
+
+
+def model(args: Namespace) -> "Model":
+    from bioml.api.model import load
+
+    return load(args.workdir, plugin=plugin(args))
+
+
+def start_jax(*, hosts: bool = False) -> None:
+    """Keep compiled code between commands, and join any other `hosts`."""
+    import jax
+    from platformdirs import user_cache_path
+
+    from bioml.runtime.cluster import join_hosts
+
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("bioml") / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if hosts:
+        join_hosts()

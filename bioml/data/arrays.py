@@ -25,7 +25,7 @@ def make_samples(images: Iterable[Any], **columns: Sequence[Any]) -> list[Sample
         **columns: A manifest's columns, each with one value an image; and `name`, for the report.
 
     Example:
-        >>> samples = make_samples(np.zeros((2, 64, 64)), subject=["ann", "bo"])
+        >>> samples = bioml.make_samples(np.zeros((2, 64, 64)), subject=["ann", "bo"])
         >>> [sample.subject for sample in samples]
         ['ann', 'bo']
     """

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import cast
 
 from bioml.data.images import SUFFIXES
 from bioml.data.manifests import check_groups
@@ -38,7 +37,7 @@ _FOLDERS_ABOVE = 3  # that are searched for the images, beside the protocol's ow
 class AllBut(Set[str]):
     """A probe's references, as a few taken from a shared set: lists would grow with the square."""
 
-    everything: frozenset[str]
+    everything: Set[str]
     left_out: frozenset[str]
 
     def __contains__(self, template: object) -> bool:
@@ -145,6 +144,7 @@ class _Images:
             for suffix in self._suffixes:
                 if (file := folder / f"{name}{suffix}").is_file():
                     self._folders = [folder]
+                    self._suffixes.sort(key=lambda other: other != suffix)  # The next is alike.
                     self._found[name] = file
                     return file
         return None
@@ -233,7 +233,7 @@ def _without_self_pairs(enroll: list[Sample], probe: list[Sample]) -> list[Sampl
         if own := own_references.get(sample.template):
             pairs = AllBut(sample.pairs or everything, frozenset(own))
             if pairs:
-                samples.append(replace(sample, pairs=cast(frozenset[str], pairs)))
+                samples.append(replace(sample, pairs=pairs))
         else:
             samples.append(sample)
     return samples

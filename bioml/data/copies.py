@@ -3,14 +3,12 @@
 `signatures` proposes a few look-alikes of each image, and `likeness` then judges those in full.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from bioml.data.images import as_grey, to_picture
 from bioml.data.likeness import distance, is_one_capture, may_be_converted, read_picture, suffix_of
 from bioml.data.protocols import Split
 from bioml.data.samples import Sample
@@ -19,8 +17,6 @@ from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
 
 __all__ = ["Signature", "copies_among", "find_copies", "leaks", "signature", "without_leaks"]
-
-Pictured = dict[Sample, str]  # a hash of what each sample shows
 
 _FEW = 0.01  # of the tested samples
 
@@ -55,33 +51,6 @@ def copies_among(samples: Sequence[Sample], *, volumes: bool = False) -> list[li
             return None
 
     return find_copies(dict(zip(samples, spread(sign, samples, "Looking for copies"), strict=True)))
-
-
-def picture_digest(pixels: np.ndarray) -> str:
-    """Empty for a blank image: those fail anyway, and are not copies of each other."""
-    grey = pixels if pixels.dtype == np.uint8 and pixels.ndim == 2 else to_picture(as_grey(pixels))
-    return hashlib.sha256(grey.tobytes()).hexdigest() if grey.min() < grey.max() else ""
-
-
-def picture_digests(samples: Sequence[Sample], *, volumes: bool = False) -> Pictured:
-    """Volumes are compared byte for byte. What cannot be read is left out."""
-
-    def digest(sample: Sample) -> str:
-        try:
-            return sample.digest if volumes else picture_digest(sample.pixels())
-        except AcquisitionError:
-            return ""
-
-    digests = zip(samples, spread(digest, samples, "Looking for copies"), strict=True)
-    return {sample: digest for sample, digest in digests if digest}
-
-
-def copies(pictured: Pictured) -> list[list[Sample]]:
-    """The groups of samples that show one picture."""
-    groups = defaultdict(list)
-    for sample, digest in pictured.items():
-        groups[digest].append(sample)
-    return [group for group in groups.values() if len(group) > 1]
 
 
 def leaks(split: Split, groups: Sequence[list[Sample]]) -> Iterator[tuple[Sample, Sample]]:

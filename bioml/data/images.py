@@ -85,7 +85,7 @@ def _formats_for(head: bytes) -> list[str]:
             import wsq  # noqa: F401
         except ImportError:
             raise UnreadableError(
-                "WSQ needs the wsq package, which has no build for Arm Linux: "
+                "WSQ needs the wsq package, which has no build for macOS or Arm Linux: "
                 "run `pip install wsq`, or convert the file to PNG with NBIS's dwsq"
             ) from None
         return ["WSQ"]

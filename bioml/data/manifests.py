@@ -15,6 +15,16 @@ from bioml.runtime.files import spreadsheet_safe, write_csv
 _TRUTH = ("mask", "points")
 _FILES = ("path", *_TRUTH)
 LABELS = ("subject", "person", "session", "split", "template", "label", "second_label")
+_FLAGS = ("is_roi", "synthetic")
+_YES_OR_NO = {
+    "true": True,
+    "yes": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "0": False,
+    "": False,
+}
 ALL_OR_NONE = ("subject", "session", "split")  # If one sample has it, all must.
 
 
@@ -26,7 +36,7 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
         volumes: Whether a path may be a folder of B-scans.
         needs: The column that every row must fill.
     """
-    rows = dict(read_rows(manifest, _FILES + LABELS))
+    rows = dict(read_rows(manifest, _FILES + LABELS + _FLAGS))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
     used = [column for column in ALL_OR_NONE if any(row.get(column) for row in rows.values())]
@@ -65,9 +75,16 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
             raise InputError(f"{where}: {name} is also on line {first}: list each image once")
         labels["subject"] = labels["subject"] or name
         truth = {key: files.get(key) for key in _TRUTH}
-        samples.append(Sample(name, files["path"], **labels, **truth))  # type: ignore[arg-type]
+        flags = {key: _flag(row.get(key, ""), f"{where}: {key}") for key in _FLAGS}
+        samples.append(Sample(name, files["path"], **labels, **truth, **flags))  # type: ignore[arg-type]
     check_groups(str(manifest), samples)
     return samples
+
+
+def _flag(cell: str, where: str) -> bool:
+    if cell.lower() not in _YES_OR_NO:
+        raise InputError(f"{where} is '{cell}': write yes or no")
+    return _YES_OR_NO[cell.lower()]
 
 
 def _as_on_disk(path: Path, names_in: Callable[[Path], dict[str, str]]) -> Path:
@@ -113,9 +130,10 @@ def write_manifest(
             del labels["subject"]
         files = zip(_FILES, (sample.source, sample.mask, sample.points), strict=True)
         paths = {key: _relative(file, folder) for key, file in files if isinstance(file, Path)}
-        rows.append({**paths, **labels})
-    columns = [c for c in ("path", *LABELS, *_TRUTH) if any(row.get(c) for row in rows)]
-    if columns == ["path"]:
+        flags = {key: "yes" for key in _FLAGS if getattr(sample, key)}
+        rows.append({**paths, **labels, **flags})
+    columns = [c for c in ("path", *LABELS, *_TRUTH, *_FLAGS) if any(row.get(c) for row in rows)]
+    if set(columns) <= {"path", *_FLAGS}:
         columns.append("subject")  # for the user to fill in
     if extra:
         rows = [{**row, **cells} for row, cells in zip(rows, extra, strict=True)]

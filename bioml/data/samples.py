@@ -3,7 +3,7 @@
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -55,7 +55,9 @@ class Sample:
     label: str = ""
     second_label: str = ""
     dev: bool = False
-    pairs: frozenset[str] | None = field(default=None, repr=False)
+    pairs: Set[str] | None = field(default=None, repr=False)
+    is_roi: bool = False  # whether the image is a ROI already, so that nothing is sought in it
+    synthetic: bool = False
 
     @property
     def owner(self) -> str:

@@ -1,6 +1,8 @@
 """What `--data` may name, read into samples."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,7 +109,10 @@ class Source(NamedTuple):
             raise InputError(f"{folder} is {kind}, without classes: give a manifest with labels")
         others = sorted(contents.views.keys() - {chosen})
         skipped = [file.relative_to(folder).as_posix() for file in listing.skipped]
-        return Reading(kind, contents.views[chosen], chosen, others, [*contents.strays, *skipped])
+        samples = contents.views[chosen]
+        if "roi" in re.split(r"\W+", chosen):
+            samples = [replace(sample, is_roi=True) for sample in samples]
+        return Reading(kind, samples, chosen, others, [*contents.strays, *skipped])
 
     def _read_unknown(
         self, folder: Path, names: Sequence[str], partial: Sequence[tuple[Layout, Contents]]

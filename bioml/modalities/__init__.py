@@ -1,63 +1,32 @@
-"""The registered modalities, and their configs."""
+"""The registry of jobs, by modality."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
-from operator import attrgetter
-from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from bioml.data.layouts import Layout
-from bioml.data.samples import Sample
-from bioml.jobs.job import Modality
-from bioml.runtime.config import RunConfig, Tree, find_config, read_config, validate, with_values
-from bioml.runtime.errors import InputError
+from bioml.jobs.job import Job
+from bioml.runtime.config import RunConfig
 
-BUILTIN = "builtin:"
-# By name, so that a command imports only the modality that it uses.
+# Each has a mapping from the names of its jobs. A command imports only the modality that it uses.
 MODALITIES = {
-    "palm": "bioml.modalities.palm.recipes:PALM",
-    "vein": "bioml.modalities.vein.recipes:VEIN",
-    "fingerprint": "bioml.modalities.fingerprint.job:FINGERPRINT",
-    "ear": "bioml.modalities.ear.job:EAR",
-    "oct": "bioml.modalities.oct.job:OCT",
+    "palm": "bioml.modalities.palm.jobs:JOBS",
+    "vein": "bioml.modalities.vein.jobs:JOBS",
+    "fingerprint": "bioml.modalities.fingerprint.jobs:JOBS",
+    "ear": "bioml.modalities.ear.jobs:JOBS",
+    "oct": "bioml.modalities.oct.jobs:JOBS",
 }
 
 
-def modality(name: str) -> Modality:
-    return resolve_name(MODALITIES[name])
+def jobs_of(modality: str) -> dict[str, Job]:
+    return resolve_name(MODALITIES[modality])
 
 
-def layouts_of(name: str) -> Sequence[Layout]:
+def job_for(config: RunConfig) -> Job:
+    return jobs_of(config.modality)[config.JOB]
+
+
+def layouts_of(modality: str) -> Sequence[Layout]:
     """Without importing the rest of the modality."""
-    module = f"bioml.modalities.{name}.databases"
+    module = f"bioml.modalities.{modality}.databases"
     return resolve_name(f"{module}:LAYOUTS") if find_spec(module) else ()
-
-
-def load_samples(config: RunConfig) -> list[Sample]:
-    """The config's data, or its synthetic samples."""
-    return modality(config.modality).load_samples(config)
-
-
-def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> RunConfig:
-    """Read a config file or a shipped config such as `palm/best`. Overrides have dotted keys."""
-    return make_config(with_values(read_config(find_config(name)), overrides or {}), str(name))
-
-
-def make_config(tree: Tree, source: str) -> RunConfig:
-    if str(tree.get("modality")) not in MODALITIES:
-        cure = (
-            "run it with 'bioml sweep'"
-            if "grid" in tree
-            else f"set it to {' or '.join(MODALITIES)}"
-        )
-        raise InputError(f"{source}: modality is {tree.get('modality', 'missing')}: {cure}")
-    schema = modality(tree["modality"]).config
-    config = validate(schema, tree, source)
-    # A stored config must name the same files from any directory.
-    absolute = {
-        key: str(Path(path).expanduser().absolute())
-        for key in schema.PATH_KEYS
-        if (path := attrgetter(key)(config)) and not path.startswith((BUILTIN, "tfds:"))
-    }
-    return validate(schema, with_values(tree, absolute), source)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from bioml import ops
-from bioml.models.classifiers import RidgeStem, Verdict
+from bioml.models.classifiers import Prediction, RidgeStem
 
 PRIMARY_SIZE, CLASS_SIZE = 8, 16
 
@@ -53,7 +53,7 @@ class CapsFingerNet(nn.Module):
     iterations: int = 2
 
     @nn.compact
-    def __call__(self, images: Array, *, training: bool = False) -> Verdict:
+    def __call__(self, images: Array, *, training: bool = False) -> Prediction:
         maps = RidgeStem(self.widths, name="stem")(images, training=training)
         layers = [primary_capsules(maps[-1])]
         if self.attention:
@@ -76,7 +76,7 @@ class CapsFingerNet(nn.Module):
         capsules, couplings = jax.vmap(route)(votes)
         # Lengths lie within [0, 1]: too narrow a range for logits.
         scale = self.param("scale", nn.initializers.constant(3.0), (1, 1))
-        return Verdict(scale * ops.capsule_lengths(capsules), capsules, couplings)
+        return Prediction(scale * ops.capsule_lengths(capsules), capsules, couplings)
 
 
 class MatrixCapsules(nn.Module):
@@ -88,7 +88,7 @@ class MatrixCapsules(nn.Module):
     kinds: int = 8
 
     @nn.compact
-    def __call__(self, images: Array, *, training: bool = False) -> Verdict:
+    def __call__(self, images: Array, *, training: bool = False) -> Prediction:
         features = RidgeStem(self.widths, name="stem")(images, training=training)[-1]
         batch, height, width, _ = features.shape
         poses = nn.Dense(16 * self.kinds, name="poses")(features).reshape(
@@ -109,7 +109,7 @@ class MatrixCapsules(nn.Module):
         ]
         route = partial(ops.route_by_em, iterations=self.iterations)
         routed = jax.vmap(route, (0, 0, None, None))(votes, activations.reshape(batch, -1), *costs)
-        return Verdict(routed.logits, routed.poses, routed.couplings)
+        return Prediction(routed.logits, routed.poses, routed.couplings)
 
 
 def triplet_regularizer(

@@ -11,7 +11,7 @@ from jax import Array
 from bioml.models.layers import BatchNorm, ConvNorm, as_floats, blocks_to_channels
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     """Logits; and from a capsule network, its class capsules and what was coupled to them."""
 
     logits: Array
@@ -61,12 +61,12 @@ class ResidualNet(nn.Module):
     widths: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, images: Array, *, training: bool = False) -> Verdict:
+    def __call__(self, images: Array, *, training: bool = False) -> Prediction:
         x = RidgeStem(self.widths[:3], name="stem")(images, training=training)[-1]
         for width in self.widths[3:]:
             x = nn.relu(ConvNorm(width, stride=2)(x, training=training))
             x = Residual()(x, training=training)
-        return Verdict(nn.Dense(self.classes, name="head")(x.mean(axis=(1, 2))))
+        return Prediction(nn.Dense(self.classes, name="head")(x.mean(axis=(1, 2))))
 
 
 class FieldNet(nn.Module):
@@ -76,7 +76,7 @@ class FieldNet(nn.Module):
     widths: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, fields: Array, *, training: bool = False) -> Verdict:
+    def __call__(self, fields: Array, *, training: bool = False) -> Prediction:
         x = nn.relu(
             ConvNorm(self.widths[0])(blocks_to_channels(as_floats(fields), 3), training=training)
         )
@@ -84,6 +84,6 @@ class FieldNet(nn.Module):
             x = nn.relu(ConvNorm(width, stride=2)(x, training=training))
             x = nn.relu(x + ConvNorm(width)(x, training=training))
         pooled = jnp.concatenate([x.mean(axis=(1, 2)), x.max(axis=(1, 2))], axis=-1)
-        return Verdict(
+        return Prediction(
             nn.Dense(self.classes, kernel_init=nn.initializers.normal(0.01), name="head")(pooled)
         )

@@ -14,12 +14,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Real
 
+from bioml.runtime.errors import InputError
+
 Scalar = float | Real[ArrayLike, ""]  # an option that may be traced
 
 
 def require(condition: bool | np.bool_, message: str) -> None:
     if not condition:
-        raise ValueError(message)
+        raise InputError(message)
 
 
 def is_traced(value: Any) -> bool:

@@ -5,7 +5,7 @@ import difflib
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from ruamel.yaml import YAML
@@ -36,20 +36,14 @@ class Settings(BaseModel):
         return {} if value is None and isinstance(field.default, Settings) else value
 
 
-class Plugin(NamedTuple):
-    """A user's function or Flax module, and for a matcher's module how to train it."""
-
-    part: Any
-    training: Any = None
-
-
 class RunConfig(Settings):
     """The keys of every config, and the part that each section plays.
 
-    Evaluation keys say how a model is tested, and training keys how it was made: a model holds
-    neither. It holds the adjustable keys, but a command may override them.
+    Evaluation keys say how a model is tested, and training keys how it was made: neither is part of
+    its identity. Nor are the adjustable keys, which a model holds but a command may override.
     """
 
+    JOB: ClassVar[str]
     EVALUATION_KEYS: ClassVar[frozenset[str]] = frozenset({"seed", "data", "data_root", "view"})
     TRAINING_KEYS: ClassVar[frozenset[str]] = frozenset()
     ADJUSTABLE_KEYS: ClassVar[frozenset[str]] = frozenset()
@@ -62,24 +56,45 @@ class RunConfig(Settings):
     data_root: str | None = Field(default=None, min_length=1)
     view: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
     plugin: str | None = None  # Only a label: a config never imports or runs code.
-    _plugged: Plugin | None = None
+    _plugged: Any = None
+
+    @classmethod
+    def describes(cls, tree: Tree) -> bool:
+        """Whether keys of its modality ask for this job."""
+        return True
+
+    @classmethod
+    def defaults(cls) -> Tree:
+        """By dotted key, as JSON has them."""
+        return dotted(cls.model_validate({}).model_dump(mode="json"))
+
+    def ignored_keys(self) -> dict[str, str]:
+        """The keys and sections that have no effect on this recipe, each with the reason."""
+        return {}
+
+    def parts(self) -> dict[str, str]:
+        """The other models that a fit builds on, by the key that names each."""
+        start = getattr(self, "init_from", None)
+        return {"init_from": start} if start else {}
+
+    def backbone(self) -> str | None:
+        """The pretrained network that a fit starts from."""
+        return None
 
     @property
-    def plugged(self) -> Plugin:
-        if self._plugged is None:
-            raise self.missing_plugin()
+    def plugged(self) -> Any:
+        """The `Plugin` that the label stands for, if it has been given."""
         return self._plugged
 
-    def missing_plugin(self) -> InputError:
-        return InputError(
-            f"this model has a part written in Python, {self.plugin}: "
-            "pass that to bioml.load or bioml.fit as plugin="
-        )
-
-    def with_plugin(self, source: "Plugin | RunConfig | None") -> Self:
+    def with_plugin(self, plugin: Any) -> Self:
         config = self.model_copy()
-        config._plugged = source._plugged if isinstance(source, RunConfig) else source
+        config._plugged = plugin
         return config
+
+
+def because(reason: str, *keys: str) -> dict[str, str]:
+    """For `RunConfig.ignored_keys`."""
+    return dict.fromkeys(keys, reason)
 
 
 Schema = TypeVar("Schema", bound=Settings)
@@ -109,8 +124,8 @@ def read_config(path: Path) -> Tree:
 
 
 def to_yaml(config: Settings) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.dump(config.model_dump(mode="json"), text)
+    text = io.StringIO()
+    YAML().dump(config.model_dump(mode="json"), text)
     return text.getvalue()
 
 
@@ -128,8 +143,8 @@ def parse_overrides(overrides: Iterable[str]) -> Tree:
 def with_values(tree: Tree, values: Mapping[str, Any]) -> Tree:
     """A copy of the tree with values set at dotted keys. Sections are merged, not replaced."""
     tree = copy.deepcopy(tree)
-    for dotted, value in values.items():
-        key, _, rest = dotted.partition(".")
+    for path, value in values.items():
+        key, _, rest = path.partition(".")
         if rest or isinstance(value, dict):
             section = tree[key] if isinstance(tree.get(key), dict) else {}
             inner = {rest: value} if rest else {str(k): v for k, v in value.items()}
@@ -139,14 +154,21 @@ def with_values(tree: Tree, values: Mapping[str, Any]) -> Tree:
     return tree
 
 
+def dotted(tree: Mapping[str, Any]) -> Tree:
+    """Every value of a tree, by its dotted key."""
+    values: Tree = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            values |= {f"{key}.{inner}": leaf for inner, leaf in dotted(value).items()}
+        else:
+            values[key] = value
+    return values
+
+
 def first_difference(one: Tree, other: Tree) -> str | None:
     """The dotted key of a value in which two trees differ."""
-    for key in one | other:
-        a, b = one.get(key), other.get(key)
-        if a != b:
-            nested = isinstance(a, dict) and isinstance(b, dict) and first_difference(a, b)
-            return f"{key}.{nested}" if nested else key
-    return None
+    ones, others = dotted(one), dotted(other)
+    return next((key for key in ones | others if ones.get(key) != others.get(key)), None)
 
 
 def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -17,7 +16,7 @@ import numpy as np
 from joblib import cpu_count
 
 from bioml.runtime.errors import InputError
-from bioml.runtime.files import locked
+from bioml.runtime.outputs import Output
 from bioml.runtime.progress import progress
 
 Item = TypeVar("Item")
@@ -51,7 +50,8 @@ def on_devices(
         with jax.default_device(device):
             return function(item)
 
-    pool, started = ThreadPoolExecutor(count), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(count)
+    started = deque[Future[Result]]()
     try:
         for device, item in zip(itertools.cycle(devices), items, strict=False):
             started.append(pool.submit(run, device, item))
@@ -99,10 +99,10 @@ def on_first_host(function: Callable[[], Result]) -> Result:
 
 
 @contextmanager
-def locked_for_hosts(folder: Path) -> Iterator[None]:
+def locked_for_hosts(output: Output) -> Iterator[None]:
     """The first host holds the lock for all."""
     with ExitStack() as stack:
-        on_first_host(lambda: stack.enter_context(locked(folder)))
+        on_first_host(lambda: stack.enter_context(output.locked()))
         yield
 
 

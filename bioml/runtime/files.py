@@ -1,8 +1,8 @@
 """Writing files so that a failure leaves earlier ones whole."""
 
 import csv
+import hashlib
 import json
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from filelock import FileLock, Timeout
-
-from bioml.runtime.errors import InputError
+OWNER_ONLY_FOLDER = 0o700
+OWNER_ONLY_FILE = 0o600
 
 
 def write_json(path: Path, value: object) -> None:
@@ -35,40 +34,34 @@ def print_csv(rows: Iterable[Iterable[object]], file: TextIO | None = None) -> N
     )
 
 
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose entries move into `folder` once all of them are written."""
-    make_folder(folder)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-    try:
-        yield scratch
-        for entry in sorted(scratch.iterdir(), key=Path.is_dir):
-            entry.replace(folder / entry.name)
-    finally:
-        shutil.rmtree(scratch)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other jobs out of a folder, and clear what a killed one left half-written."""
-    make_folder(folder)
-    lock = FileLock(folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"another job is writing to {folder}: wait, or use another folder"
-        ) from None
-    try:
-        for leftover in folder.glob(".partial-*"):
-            shutil.rmtree(leftover)
-        yield
-    finally:
-        lock.release()
-
-
 def make_folder(folder: Path) -> None:
     """Make a folder and its missing parents, each for its owner alone: they hold biometrics."""
     for path in reversed([folder, *folder.parents]):
         if not path.is_dir():
-            path.mkdir(mode=0o700, exist_ok=True)
+            path.mkdir(mode=OWNER_ONLY_FOLDER, exist_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def scratch_folder(folder: Path, prefix: str = ".bioml-partial-") -> Iterator[Path]:
+    """A hidden subfolder, from which finished files can move into place at once."""
+    make_folder(folder)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder) as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` once all of them are written.
+
+    It replaces whatever has their names. For a folder that a user names, see `outputs.Output`.
+    """
+    with scratch_folder(folder) as scratch:
+        yield scratch
+        for file in scratch.iterdir():
+            file.chmod(OWNER_ONLY_FILE)
+            file.replace(folder / file.name)

@@ -6,6 +6,7 @@ from typing import Any
 
 from bioml.runtime.devices import is_first_host
 from bioml.runtime.errors import InputError
+from bioml.runtime.files import OWNER_ONLY_FOLDER, make_folder
 from bioml.runtime.progress import log
 from bioml.training.log import Log, read_log, write_log
 
@@ -22,10 +23,15 @@ class Checkpoints(ExitStack):
 
             # Saving is synchronous: a last checkpoint in flight would be lost at exit.
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+                max_to_keep=2,
+                enable_async_checkpointing=False,
+                cleanup_tmp_directories=True,
+                file_options=ocp.options.FileOptions(path_permission_mode=OWNER_ONLY_FOLDER),
             )
+            make_folder(workdir / "checkpoints")
             manager = ocp.CheckpointManager(workdir.absolute() / "checkpoints", options=options)
-            self._manager, self._args = self.enter_context(manager), ocp.args
+            self._manager = self.enter_context(manager)
+            self._args = ocp.args
 
     def restore(self, fresh: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         """The newest step and its state, on the devices of `fresh`; or 0 and that."""
@@ -38,7 +44,7 @@ class Checkpoints(ExitStack):
         except (KeyError, OSError, ValueError):
             damaged = self._workdir / "checkpoints" / str(step)
             raise InputError(
-                f"{damaged} is damaged: delete it to go on from the one before"
+                f"{damaged} is damaged: delete it to resume from the one before"
             ) from None
 
     def save(self, step: int, state: dict[str, Any], record: dict[str, float]) -> None:

@@ -1,9 +1,10 @@
-"""Train any Flax module. Randomness and batches are functions of (seed, step), so a run that is
-killed and started again ends where it would have."""
+"""Train any network. Randomness and batches are functions of (seed, step), so a run that is killed
+and resumed ends where it would have."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.compiling import jit
 from bioml.runtime.errors import InputError
 from bioml.runtime.progress import log, progress
 from bioml.training.checkpoints import Checkpoints
@@ -21,25 +22,42 @@ from bioml.training.devices import place, shardings
 from bioml.training.settings import Training
 
 Variables = dict[str, Any]  # "params", and collections such as "batch_stats"
-Figures = dict[str, Array]  # "loss", and whatever else is worth a curve
+Metrics = dict[str, Any]  # "loss", and whatever else is worth a curve
+# From variables, a batch and a random key to the metrics and the changed collections.
+# Outside training the key is None.
+Forward = Callable[[Variables, Any, Array | None], tuple[Metrics, Variables]]
+
+_FINAL_RATE = 0.01  # of the peak, where a cosine schedule ends
+_MOMENTUM = 0.9  # of SGD
+_FORWARD_STREAM = 2**30  # added to the seed, so that dropout is independent of augmentation
+
+
+class Validation(NamedTuple):
+    """The variables whose metrics have the lowest `criterion` are kept."""
+
+    measure: Callable[[Variables], dict[str, float]]
+    criterion: Callable[[dict[str, float]], float] = itemgetter("loss")
 
 
 class Task(NamedTuple):
-    """`forward(variables, batch, training)` gives the figures and the changed collections."""
+    """What to train. It is `tuned` if it runs no plug-in: see `compiling.tuned_jit`."""
 
     variables: Variables
-    forward: Callable[[Variables, Any, bool], tuple[Figures, Variables]]
+    forward: Forward
     draw_batch: Callable[[np.random.Generator], Any]
     augment: Callable[[Array, Any], Any] = lambda _, batch: batch
-    validation: Sequence[Any] = ()
+    validation: Validation | None = None
+    tuned: bool = False
 
 
 def fit(task: Task, settings: Training, seed: int, workdir: Path | None) -> Variables:
-    """Go on from `workdir`'s checkpoint, if any. Return the best validated variables, or the last.
+    """Resume from `workdir`'s checkpoint, if any. Return the best validated variables, or the last.
 
     Without a `workdir` nothing is written.
     A checkpoint holds the best variables beside the latest, so the two can never disagree.
     """
+    if settings.patience and not task.validation:
+        log.warning("Nothing validates, so training.patience cannot stop early: add val rows.")
     everywhere, split = shardings(settings.batch)
     optimizer = _optimizer(settings)
     state = {
@@ -50,59 +68,77 @@ def fit(task: Task, settings: Training, seed: int, workdir: Path | None) -> Vari
         "stale": np.int32(0),
     }
     state = place(state, everywhere)
-    step = tuned_jit(
-        partial(_step, task, optimizer, seed),
-        out_shardings=everywhere,
-    )
-    validate = jax.jit(lambda v, batch: task.forward(v, batch, False)[0], out_shardings=everywhere)
+    step = jit(partial(_step, task, optimizer, seed), tuned=task.tuned, out_shardings=everywhere)
 
     def batch_for(number: int) -> Any:
         return place(task.draw_batch(np.random.default_rng([seed, number])), split)
 
     with Checkpoints(workdir) as checkpoints:
         saved, state = checkpoints.restore(state)
-        recent: list[Figures] = []
+        recent: list[Metrics] = []
         batch = batch_for(saved + 1)
         for number in progress(range(saved + 1, settings.steps + 1), "Training"):
             if settings.patience and not recent and int(state["stale"]) >= settings.patience:
                 log.info(f"Stopped early at step {saved}: validation has ceased to improve.")
                 break
-            state, figures = step(state, batch, number)
+            state, metrics = step(state, batch, number)
             batch = batch_for(number + 1)  # while the devices work
-            recent.append(jax.device_get(figures))
-            _require_finite(recent[-1], number, saved)
+            recent.append(jax.device_get(metrics))
+            _require_finite(recent[-1]["loss"], number, saved)
             if number % settings.checkpoint_every and number < settings.steps:
                 continue
             record = {"step": number, **_means(recent)}
+            criterion = None
             if task.validation:
-                unseen = _means(
-                    [validate(state["latest"], place(b, split)) for b in task.validation]
-                )
-                _require_finite(unseen, number, saved)
-                record |= {f"val_{name}": value for name, value in unseen.items()}
-            state |= _best_so_far(state, record.get("val_loss"), everywhere)
+                validated = task.validation.measure(jax.device_get(state["latest"]))
+                criterion = task.validation.criterion(validated)
+                _require_finite(criterion, number, saved)
+                record |= {f"val_{name}": value for name, value in validated.items()}
+            state |= _best_so_far(state, criterion, everywhere)
             checkpoints.save(number, state, record)
             log.info("  ".join(f"{name} {round(value, 4)}" for name, value in record.items()))
-            saved, recent = number, []
+            saved = number
+            recent = []
     return jax.device_get(state["best"])
 
 
-def class_figures(logits: Array, labels: Array) -> Figures:
+def validation_on(batches: Sequence[Any], forward: Forward) -> Validation | None:
+    """By the mean loss of these batches, if there are any."""
+    if not batches:
+        return None
+    metrics_of = jax.jit(lambda variables, batch: forward(variables, batch, None)[0])
+    return Validation(lambda variables: _means([metrics_of(variables, b) for b in batches]))
+
+
+def require_same_network(start: Variables, fresh: Variables, keys: str) -> Variables:
+    """The variables that `init_from` gives, if they fit. `keys` are those that decide that."""
+
+    def shapes(variables: Variables) -> list[Any]:
+        return [(path, np.shape(leaf)) for path, leaf in jax.tree.leaves_with_path(variables)]
+
+    if shapes(start) != shapes(fresh):
+        raise InputError(f"init_from has another network: set {keys} as in it, or init_from=null")
+    return jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(start))
+
+
+def class_metrics(logits: Array, labels: Array) -> Metrics:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
     return {"loss": loss, "accuracy": (logits.argmax(axis=1) == labels).mean()}
 
 
 def _optimizer(settings: Training) -> optax.GradientTransformation:
-    rate, warmup = settings.learning_rate, min(settings.warmup, settings.steps // 2)
-    after = (
-        optax.cosine_decay_schedule(rate, settings.steps - warmup, alpha=0.01)
-        if settings.schedule == "cosine"
-        else optax.constant_schedule(rate)
-    )
-    rising = optax.linear_schedule(rate / (warmup + 1), rate, warmup)
-    return optax.adamw(
-        optax.join_schedules([rising, after], [warmup]), weight_decay=settings.weight_decay
-    )
+    peak = settings.learning_rate
+    warmup = min(settings.warmup, settings.steps // 2)
+    rising = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
+    if settings.schedule == "cosine":
+        after = optax.cosine_decay_schedule(peak, settings.steps - warmup, alpha=_FINAL_RATE)
+    else:
+        after = optax.constant_schedule(peak)
+    rate = optax.join_schedules([rising, after], [warmup])
+    if settings.optimizer == "sgd":
+        decay = optax.add_decayed_weights(settings.weight_decay)
+        return optax.chain(decay, optax.sgd(rate, momentum=_MOMENTUM, nesterov=True))
+    return optax.adamw(rate, weight_decay=settings.weight_decay)
 
 
 def _step(
@@ -112,38 +148,46 @@ def _step(
     state: Variables,
     batch: Any,
     number: Array,
-) -> tuple[Variables, Figures]:
-    batch = task.augment(jax.random.fold_in(jax.random.key(seed), number), batch)
+) -> tuple[Variables, Metrics]:
+    augment_key = jax.random.fold_in(jax.random.key(seed), number)
+    forward_key = jax.random.fold_in(jax.random.key(seed + _FORWARD_STREAM), number)
+    batch = task.augment(augment_key, batch)
     variables = state["latest"]
 
-    def loss(params: Any) -> tuple[Array, tuple[Figures, Variables]]:
-        figures, changed = task.forward({**variables, "params": params}, batch, True)
-        return figures["loss"], (figures, changed)
+    def loss(params: Any) -> tuple[Array, tuple[Metrics, Variables]]:
+        metrics, changed = task.forward({**variables, "params": params}, batch, forward_key)
+        return metrics["loss"], (metrics, changed)
 
-    gradient, (figures, changed) = jax.grad(loss, has_aux=True)(variables["params"])
+    gradient, (metrics, changed) = jax.grad(loss, has_aux=True)(variables["params"])
     updates, moments = optimizer.update(gradient, state["optimizer"], variables["params"])
     latest = {**variables, **changed, "params": optax.apply_updates(variables["params"], updates)}
     # Weights that have overflowed must not be saved just because their loss is yet to be seen.
     sound = jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(latest)])).all()
-    figures["loss"] = jnp.where(sound, figures["loss"], jnp.nan)
-    return {**state, "latest": latest, "optimizer": moments}, figures
+    metrics["loss"] = jnp.where(sound, metrics["loss"], jnp.nan)
+    return {**state, "latest": latest, "optimizer": moments}, metrics
 
 
-def _means(records: Sequence[Figures]) -> dict[str, float]:
+def _means(records: Sequence[Metrics]) -> dict[str, float]:
     return {name: float(np.mean([float(r[name]) for r in records])) for name in records[0]}
 
 
-def _require_finite(figures: dict[str, Any], step: int, saved: int) -> None:
-    if not math.isfinite(figures["loss"]):
-        kept = f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
+def _require_finite(loss: float, step: int, saved: int) -> None:
+    if math.isfinite(loss):
+        return
+    if saved:
         raise InputError(
-            f"the loss is not finite at step {step}, and {kept}: "
-            f"lower training.learning_rate{', in a new --workdir' if saved else ''}"
+            f"the loss is not finite at step {step}, and the checkpoint of step {saved} is kept: "
+            "lower training.learning_rate, in a new --workdir"
         )
+    raise InputError(
+        f"the loss is not finite at step {step}, and nothing was saved: "
+        "lower training.learning_rate"
+    )
 
 
-def _best_so_far(state: Variables, loss: float | None, sharding: Any) -> Variables:
-    if loss is not None and np.float32(loss) >= float(state["best_loss"]):
+def _best_so_far(state: Variables, criterion: float | None, sharding: Any) -> Variables:
+    if criterion is not None and np.float32(criterion) >= float(state["best_loss"]):
         return place({"stale": np.int32(int(state["stale"]) + 1)}, sharding)
-    marks = {"best_loss": np.float32(np.inf if loss is None else loss), "stale": np.int32(0)}
-    return {"best": state["latest"], **place(marks, sharding)}
+    best_loss = np.float32(np.inf if criterion is None else criterion)
+    counters = {"best_loss": best_loss, "stale": np.int32(0)}
+    return {"best": state["latest"], **place(counters, sharding)}

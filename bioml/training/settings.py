@@ -1,4 +1,4 @@
-"""The `training` section of a config."""
+"""The `training` and `augment` sections of a config."""
 
 from typing import Literal
 
@@ -12,6 +12,7 @@ class Training(Settings):
 
     steps: int = Field(default=2000, ge=1)
     batch: int = Field(default=4, ge=1)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
     schedule: Literal["cosine", "constant"] = "cosine"
     warmup: int = Field(default=50, ge=0)
@@ -19,3 +20,13 @@ class Training(Settings):
     checkpoint_every: int = Field(default=100, ge=1)
     patience: int | None = Field(default=None, ge=1)
     bfloat16: bool = False
+
+
+class Augment(Settings):
+    """`rotation` is in degrees, and the others are shares. Each is the most, either way."""
+
+    rotation: float = Field(default=0.0, ge=0, le=180)
+    zoom: float = Field(default=0.0, ge=0, le=1)
+    shift: float = Field(default=0.0, ge=0, le=0.5)
+    colour: float = Field(default=0.0, ge=0, le=1)
+    mirror: bool = False

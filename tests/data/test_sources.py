@@ -12,11 +12,12 @@ import pytest
 from PIL import Image
 
 import bioml
-from bioml.api import commands
 from bioml.api.inspection import describe, inspect
+from bioml.api.train import train
 from bioml.cli import main
 from bioml.data.protocols import Protocol, make_splits
 from bioml.data.sources import Source
+from tests.support import evaluate
 
 
 def touch(folder, files):
@@ -43,7 +44,7 @@ def with_a_copy(data):
 def test_a_duplicate_across_a_marked_split_is_refused_before_training(with_a_copy, tmp_path):
     config = bioml.load_config("palm/paper", {"data": str(with_a_copy / "halves.csv")})
     with pytest.raises(bioml.InputError, match=r"000/3.png \(probe\) is the same image as .*000/1"):
-        commands.train(config, tmp_path / "run")
+        train(config, tmp_path / "run")
     assert not (tmp_path / "run/config.yaml").exists()
 
 
@@ -106,8 +107,8 @@ def bob(data):
 
 
 def test_a_bob_protocol_with_groups_and_pairs(bob, tmp_path):
-    commands.train(bioml.load_config("palm/best", {"data": str(bob)}), tmp_path / "run")
-    metrics = commands.evaluate(tmp_path / "run")
+    train(bioml.load_config("palm/best", {"data": str(bob)}), tmp_path / "run")
+    metrics = evaluate(tmp_path / "run")
     tested, dev = (
         list(csv.reader((tmp_path / "run/eval" / name).read_text().splitlines()))[1:]
         for name in ("scores.csv", "scores-dev.csv")
@@ -179,8 +180,8 @@ def full(data):
 
 
 def test_no_image_is_compared_with_itself(full, tmp_path):
-    commands.train(bioml.load_config("palm/best", {"data": str(full)}), tmp_path / "run")
-    commands.evaluate(tmp_path / "run")
+    train(bioml.load_config("palm/best", {"data": str(full)}), tmp_path / "run")
+    evaluate(tmp_path / "run")
     rows = list(csv.reader((tmp_path / "run/eval/scores.csv").read_text().splitlines()))[1:]
     assert len({(row[0], row[2]) for row in rows}) == len(rows) == 24 * 23
     assert all(row[0] != row[2] for row in rows)

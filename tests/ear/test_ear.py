@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml.api import commands, runs
-from bioml.api.predict import predict
+import bioml
+from bioml import load_config
+from bioml.api.train import train
 from bioml.data.boxes import mask_boxes, overlaps
 from bioml.data.samples import Sample
-from bioml.jobs import pipeline
+from bioml.jobs.extractor import Extractor
 from bioml.jobs.match.config import Synthetic
-from bioml.modalities import load_config
 from bioml.modalities.ear.pyramid import pack
-from bioml.modalities.ear.recipes import make_recipe
 from bioml.modalities.ear.synthetic import synthesize
-from bioml.modalities.ear.views import cut_out
+from bioml.modalities.ear.views import cut_box
 from bioml.runtime.errors import InputError
+from tests.support import evaluate, predict
 
 FEW = {"synthetic": {"subjects": 10, "images": 4}}
 
@@ -28,7 +28,7 @@ def detector(backbones, tmp_path_factory):
         "detection.backbone": str(backbones / "resnet"),
         "training": {"steps": 250, "batch": 8, "learning_rate": 0.01},
     }
-    commands.train(load_config("ear/detector", keys), run)
+    train(load_config("ear/detector", keys), run)
     return run
 
 
@@ -48,28 +48,28 @@ def test_a_packed_pyramid_gives_its_levels_back(rng):
 def test_a_cut_out_is_its_box(rng):
     pixels = rng.integers(0, 256, (40, 50, 3), np.uint8)
     photo, box = Image.fromarray(pixels), np.array([10, 5, 20, 20])
-    np.testing.assert_array_equal(cut_out(photo, box, (20, 20)), pixels[5:25, 10:30])
+    np.testing.assert_array_equal(cut_box(photo, box, (20, 20)), pixels[5:25, 10:30])
     np.testing.assert_allclose(
-        cut_out(photo, box, (20, 20), 90), np.rot90(pixels[5:25, 10:30]), atol=1
+        cut_box(photo, box, (20, 20), 90), np.rot90(pixels[5:25, 10:30]), atol=1
     )
 
 
 def test_the_papers_network_identifies_and_turned_probes_are_harder(tmp_path):
-    commands.train(load_config("ear/demo", FEW), tmp_path)
-    level, turned = (commands.evaluate(tmp_path, {"probe_rotation": n})["rank1"] for n in (0, 90))
+    train(load_config("ear/demo", FEW), tmp_path)
+    level, turned = (evaluate(tmp_path, {"probe_rotation": n})["rank1"] for n in (0, 90))
     assert level >= 0.85 > 0.5 > turned
 
 
 def test_the_window_classifier_finds_ears(tmp_path):
     keys = {"training.steps": 600, "augment.rotation": 10}
-    commands.train(load_config("ear/paper_detector", keys), tmp_path)
-    metrics = commands.evaluate(tmp_path)
+    train(load_config("ear/paper_detector", keys), tmp_path)
+    metrics = evaluate(tmp_path)
     assert metrics["window_accuracy"] > 0.75
     assert metrics["ap"] > 0.5
 
 
 def test_the_detector_gives_boxes_in_the_upright_photo(detector, tmp_path):
-    assert commands.evaluate(detector)["ap"] > 0.8
+    assert evaluate(detector)["ap"] > 0.8
     sample = synthesize(Synthetic(subjects=2, images=2), 9, photos=True)[0]
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -83,13 +83,12 @@ def test_the_detector_gives_boxes_in_the_upright_photo(detector, tmp_path):
 
 
 def test_best_takes_either_side_in_grey_or_colour_and_refuses_a_blank(best, tmp_path):
-    commands.train(load_config("ear/best", best | {"synthetic.images": 2}), tmp_path)
-    config, model = runs.load_run(tmp_path)
+    train(load_config("ear/best", best | {"synthetic.images": 2}), tmp_path)
+    model = bioml.load(tmp_path)
     ear = synthesize(Synthetic(subjects=2, images=2), 5)[0].source
     images = [ear, ear[:, ::-1], ear[..., 1], ear[::6, ::6], np.full_like(ear, 90)]
-    values, failures = pipeline.extract(
-        make_recipe(config), model, [Sample(str(n), i) for n, i in enumerate(images)]
-    )
+    samples = [Sample(str(n), image) for n, image in enumerate(images)]
+    values, failures = Extractor(model.recipe, model.fitted).process(samples)
     right, left, *others = values.values()
     assert right @ left == pytest.approx(1, abs=1e-3)
     assert len(others) == 2
@@ -98,15 +97,15 @@ def test_best_takes_either_side_in_grey_or_colour_and_refuses_a_blank(best, tmp_
 
 def test_best_keeps_its_detector(best, detector, tmp_path):
     shutil.copytree(detector / "model", tmp_path / "finder")
-    commands.train(
+    train(
         load_config("ear/best", best | {"detector": str(tmp_path / "finder"), "least_score": 0.2}),
         tmp_path / "run",
     )
     shutil.rmtree(tmp_path / "finder")
-    metrics = commands.evaluate(tmp_path / "run")
+    metrics = evaluate(tmp_path / "run")
     assert metrics["fta"] < 0.2
     assert metrics["rank1"] > 0.2
     with pytest.raises(InputError, match="no detector's run"):
-        commands.train(
+        train(
             load_config("ear/best", best | {"detector": str(tmp_path / "run")}), tmp_path / "other"
         )

@@ -1,14 +1,20 @@
 import csv
+import json
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from bioml.api import commands, runs
-from bioml.api.predict import predict
-from bioml.modalities import load_config
+from bioml import load_config
+from bioml.api import runs
+from bioml.api.experiments import experiment_on
+from bioml.api.train import train
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.outcome import Processed
+from bioml.modalities.fingerprint.protocols import with_label_noise
 from bioml.modalities.fingerprint.synthetic import Print
 from bioml.runtime.errors import InputError
+from tests.support import evaluate, predict
 
 BUILTIN = "builtin:fingerprint"
 SMALL = {
@@ -36,7 +42,7 @@ def read(path):
 
 def test_the_shipped_model_is_small_and_classifies_unseen_prints(data, tmp_path):
     assert sum(path.stat().st_size for path in runs.locate(BUILTIN).iterdir()) < 3_000_000
-    metrics = commands.evaluate(BUILTIN, data, tmp_path)
+    metrics = evaluate(BUILTIN, data, tmp_path)
     assert metrics["counts"]["images"] == 20
     assert metrics["accuracy"] >= 0.8
 
@@ -62,15 +68,15 @@ def test_a_mirror_swaps_loops_and_size_and_margins_change_nothing(tmp_path):
         float(rows["mirrored.bmp"]["R"]), abs=0.02
     )
     assert (out / "plain/overlay.png").exists()
-    (out / "inputs.csv").unlink()
+    (out / "predictions.csv").write_text("path,label,predicted,A,T,L,R,W\nmine,,,,,,,")
     with pytest.raises(InputError, match="would overwrite"):
         predict(BUILTIN, [tmp_path / "plain.png"], out)
 
 
 def test_best_fine_tunes_to_four_classes(data, tmp_path):
     keys = {"classes": 4, "training.steps": 2, "training.batch": 16, "network.members": 2}
-    commands.train(load_config("fingerprint/best", data | keys), tmp_path)
-    metrics = commands.evaluate(tmp_path)
+    train(load_config("fingerprint/best", data | keys), tmp_path)
+    metrics = evaluate(tmp_path)
     assert list(metrics["classes"]) == ["A", "L", "R", "W"]
     assert metrics["counts"]["images"] == 4
     assert metrics["accuracy"] >= 0.75
@@ -78,20 +84,46 @@ def test_best_fine_tunes_to_four_classes(data, tmp_path):
 
 def test_folds_test_each_print_once_and_noise_is_reported(data, tmp_path):
     keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 80}
-    commands.train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)
-    metrics = commands.evaluate(tmp_path)
+    train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)
+    metrics = evaluate(tmp_path)
     assert sorted(row["path"] for row in read(tmp_path / "eval/predictions.csv")) == sorted(
         f"{n}.png" for n in range(20)
     )
     assert metrics["counts"]["fic"] == metrics["counts"]["tii"] == 4
-    assert metrics["fic"] + metrics["tii"] <= 1
     assert 0 < metrics["attention_share"] < 1
     assert "afresh for 1 of 2" in metrics["remarks"][-1]
+    folds = data | {"protocol.folds": 2}
+    alone = evaluate(tmp_path / "model", folds, tmp_path / "other")
+    assert alone["calibration_error"] == metrics["calibration_error"]  # It knows its training keys.
+    description = json.loads((tmp_path / "model/model.json").read_text())
+    (tmp_path / "model/model.json").write_text(json.dumps(description | {"training": None}))
     with pytest.raises(InputError, match="cannot be trained again"):
-        commands.evaluate(tmp_path / "model", data | {"protocol.folds": 2}, tmp_path / "other")
+        evaluate(tmp_path / "model", folds, tmp_path / "other")
 
 
 def test_init_from_needs_the_same_network(data, tmp_path):
     config = load_config("fingerprint/paper", data | SMALL | {"init_from": BUILTIN})
     with pytest.raises(InputError, match="another network"):
-        commands.train(config, tmp_path)
+        train(config, tmp_path)
+
+
+@pytest.mark.parametrize(("repeats", "fic", "tii"), [(True, 1, 0), (False, 0, 1)])
+def test_fic_and_tii_tell_a_repeated_wrong_label_from_a_mended_one(
+    repeats, fic, tii, data, monkeypatch
+):
+    config = load_config("fingerprint/paper", data | SMALL | {"loss.label_noise": 0.25})
+    experiment = experiment_on(config)
+    true = experiment.splits[0].training
+    told = dict(zip(true, with_label_noise(true, config), strict=True))
+
+    def classify(_, samples, model):
+        labels = [told.get(s, s).label if repeats else s.label for s in samples]
+        one_hot = np.equal.outer(labels, config.names).astype(float)
+        return Processed(
+            {s: {"probabilities": p} for s, p in zip(samples, one_hot, strict=True)}, {}
+        )
+
+    monkeypatch.setattr(type(experiment), "classify", classify)
+    model = Fitted(trained_on=tuple(sample.digest for sample in true))
+    metrics = experiment.evaluate(model, None).metrics(config)
+    assert (metrics["fic"], metrics["tii"], metrics["counts"]["fic"]) == (fic, tii, 4)

@@ -4,13 +4,13 @@ import pytest
 from PIL import Image
 
 from bioml import ops
-from bioml.api.model import experiment_on
+from bioml.api.experiments import experiment_on
 from bioml.data.images import as_grey, read_pixels
-from bioml.modalities.fingerprint.classifier import fit_temperature
 from bioml.modalities.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
-from bioml.modalities.fingerprint.inputs import mirror, prepare, warp_field
+from bioml.modalities.fingerprint.learning import fit_temperature
 from bioml.modalities.fingerprint.patterns import draw_pattern
-from bioml.modalities.fingerprint.sources import make_splits
+from bioml.modalities.fingerprint.protocols import make_splits
+from bioml.modalities.fingerprint.roi import mirror, prepare, warp_field
 from bioml.modalities.fingerprint.synthetic import Print, grow_ridges
 from bioml.runtime.errors import AcquisitionError, InputError
 
@@ -108,7 +108,7 @@ def test_sd4_s_layout_gives_fingers_second_labels_and_folds(tmp_path):
                 f"Gender: M\nClass: {classes[0]}\nHistory: {stem}.pct {classes} a0591.pct\n"
             )
     config = FingerprintConfig(data=str(tmp_path), protocol=Holdout(folds=5))
-    samples = experiment_on(config).samples
+    samples = experiment_on(config).tested
     assert [s.label + s.second_label for s in samples[:6]] == ["W", "TL", "R", "A", "LT", "W"]
     tested = [sorted(int(s.subject) for s in split.probe) for split in make_splits(samples, config)]
     assert tested == [[5, 5], [1, 1, 6, 6], [2, 2], [3, 3], [4, 4]]
@@ -119,7 +119,7 @@ def test_class_folders_may_be_spelled_out(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "1.png").touch()
     config = FingerprintConfig(data=str(tmp_path))
-    assert [s.label for s in experiment_on(config).samples] == ["L", "T", "W"]
+    assert [s.label for s in experiment_on(config).tested] == ["L", "T", "W"]
     (tmp_path / "w").rename(tmp_path / "loop")
     with pytest.raises(InputError, match="has the class 'loop'"):
-        experiment_on(config)
+        experiment_on(config).check()

@@ -1,11 +1,8 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
-import pytest
 from scipy import signal, special
 
 from bioml.models.ear_cnn import KERNELS, WindowClassifier, front_end, scan_windows
-from bioml.models.margin import cosine_margin_loss
 from bioml.runtime.compiling import tuned_jit
 
 
@@ -36,8 +33,3 @@ def test_the_scan_is_the_classifier_at_every_second_pixel(rng):
     np.testing.assert_allclose(
         tuned_jit(scan_windows)(variables["params"], image), expected, atol=2e-3
     )
-
-
-def test_the_margin_comes_off_the_true_person():
-    loss = cosine_margin_loss(jnp.array([[0.9, 0.1, 0.4]]), jnp.array([2]), margin=0.3, scale=10.0)
-    assert loss == pytest.approx(-special.log_softmax([9, 1, 1])[2])

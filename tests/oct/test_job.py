@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 import tifffile
@@ -127,7 +128,9 @@ def test_fine_tuning_in_bfloat16_starts_from_the_named_model(tmp_path, capsys):
         load_model("builtin:oct").states["unet"],
         load_model(str(tmp_path)).states["unet"],
     )
-    moved = [np.abs(tuned[name] - start[name]).max() for name in start if name.startswith("params")]
+    moved = jax.tree.leaves(
+        jax.tree.map(lambda a, b: np.abs(a - b).max(), tuned["params"], start["params"])
+    )
     assert 0 < max(moved) < 3e-4  # one step of Adam
 
 

@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from bioml.data.images import as_grey, resize
 from bioml.modalities.palm.outline import find_hand
-from bioml.modalities.palm.roi import Roi, extract_roi
+from bioml.modalities.palm.roi import Roi, acquire
 from bioml.modalities.palm.synthetic import make_identity, render_hand
 from bioml.runtime.errors import AcquisitionError
 
@@ -14,6 +14,10 @@ VIEWS = {
     "fingers cut off": {"shape": (290, 320), "span": 150.0},
     "large": {"shape": (900, 700), "span": 170.0},
 }
+
+
+def extract_roi(settings, image):
+    return acquire(settings, {}, image, (128, 128)).value
 
 
 def texture(roi):

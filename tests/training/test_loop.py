@@ -52,7 +52,7 @@ def test_early_stopping_returns_the_best_and_stays_stopped(tmp_path):
     for _ in range(2):
         best, log = fit(task, settings, 0, tmp_path), read_log(tmp_path)
         assert [record["step"] for record in log] == [2, 4, 6]
-        loss = toy.forward(best, task.validation[0], False)[0]["loss"]
+        loss = task.validation.measure(best)["loss"]
         assert loss == pytest.approx(log[0]["val_loss"], rel=1e-3)
 
 

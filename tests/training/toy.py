@@ -1,5 +1,6 @@
 """A small network with batch norm. As a script: WORKDIR [THE STEP WHOSE SAVING IS KILLED]."""
 
+import logging
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from bioml.training.loop import Task, fit
+from bioml.training.loop import Task, fit, validation_on
 from bioml.training.settings import Training
 
 SETTINGS = Training(steps=30, batch=64, warmup=3, checkpoint_every=10, learning_rate=0.06)
@@ -24,8 +25,8 @@ class Net(nn.Module):
         )[:, 0]
 
 
-def forward(variables, batch, training):
-    output, changed = Net().apply(variables, batch[0], training, mutable=["batch_stats"])
+def forward(variables, batch, key):
+    output, changed = Net().apply(variables, batch[0], key is not None, mutable=["batch_stats"])
     return {"loss": ((output - batch[1]) ** 2).mean()}, changed
 
 
@@ -40,9 +41,8 @@ def augment(key, batch):
 
 def task(validation_sign=1):
     variables = Net().init(jax.random.key(0), np.zeros((1, 3)), False)
-    return Task(
-        variables, forward, draw, augment, [draw(np.random.default_rng(9), validation_sign)]
-    )
+    validation = validation_on([draw(np.random.default_rng(9), validation_sign)], forward)
+    return Task(variables, forward, draw, augment, validation)
 
 
 def die_before_committing(step):
@@ -54,6 +54,8 @@ def die_before_committing(step):
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level="WARNING")
+    logging.getLogger("bioml").setLevel("INFO")
     if sys.argv[2:]:
         die_before_committing(sys.argv[2])
     workdir = Path(sys.argv[1])

@@ -6,21 +6,24 @@ import pytest
 from PIL import Image
 
 import bioml
-from bioml.api import commands
+from bioml import load_config
+from bioml.api.train import train
 from bioml.cli import main
 from bioml.data.images import as_grey, resize
 from bioml.data.samples import Sample
-from bioml.jobs import pipeline
-from bioml.jobs.job import Fitted
+from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.config import Synthetic
-from bioml.modalities import load_config
 from bioml.modalities.vein.config import Finger
-from bioml.modalities.vein.recipes import make_recipe
-from bioml.modalities.vein.roi import extract_roi, finger_mask
+from bioml.modalities.vein.roi import SHAPE, acquire, finger_mask
 from bioml.modalities.vein.synthetic import Sensor, make_identity, render_finger, synthesize
 from bioml.runtime.errors import AcquisitionError, InputError
+from tests.support import evaluate
 
 EDGES = Finger(method="edges")
+
+
+def extract_roi(settings, image):
+    return acquire(settings, {}, image, SHAPE).value
 
 
 def dice(a, b):
@@ -46,7 +49,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    commands.train(load_config("vein/paper", {"data": str(folder / "bare.csv")}), folder / "run")
+    train(load_config("vein/paper", {"data": str(folder / "bare.csv")}), folder / "run")
     return folder / "run"
 
 
@@ -58,7 +61,7 @@ def test_the_outline_needs_no_setting(kind):
     )
     scale = rng.choice([0.4, 1, 3.3])
     size = np.round(scale * np.array(image.shape))
-    found = finger_mask(EDGES, resize(as_grey(image), *size))
+    found = finger_mask(EDGES, {}, resize(as_grey(image), *size))
     assert dice(found, resize(np.float32(mask), *size) > 0.5) > 0.97
 
 
@@ -70,7 +73,7 @@ def test_painted_borders_change_nothing(border, colour, rng):
     framed = np.pad(image, border, constant_values=colour)
     np.testing.assert_array_equal(extract_roi(EDGES, framed), extract_roi(EDGES, image))
     np.testing.assert_array_equal(
-        finger_mask(EDGES, framed), np.pad(finger_mask(EDGES, image), border)
+        finger_mask(EDGES, {}, framed), np.pad(finger_mask(EDGES, {}, image), border)
     )
 
 
@@ -78,10 +81,9 @@ def test_best_knows_a_finger_at_any_turn_and_size(rng):
     own, other = make_identity(rng), make_identity(rng)
     first, second, stranger = (as_grey(render_finger(i, rng).image) for i in (own, own, other))
     images = [first, stranger, *(np.rot90(second, n) for n in range(4)), resize(second, 600, 800)]
-    recipe = make_recipe(load_config("vein/best"))
-    features = pipeline.extract(recipe, Fitted(), [Sample(str(n), i) for n, i in enumerate(images)])
-    values = list(features.values.values())
-    scores = pipeline.compare(recipe.comparison, values[2:], values[:2])
+    model = bioml.Model(load_config("vein/best"), Fitted())
+    templates = model.templates(images)
+    scores = model.compare(templates[2:], templates[:2])
     assert scores[:, 0].min() > 1.4 * scores[:, 1].max()
     assert np.ptp(scores[:, 0]) < 0.05
 
@@ -107,19 +109,19 @@ def test_ready_made_rois_are_only_resized(rng):
 
 def test_sr_ls_learns_without_masks_and_beats_sobel(run, folder, tmp_path):
     data = {"data": str(folder / "masks.csv")}
-    metrics = commands.evaluate(run, data, tmp_path / "sr-ls")
-    commands.train(load_config("vein/sobel", data), tmp_path / "sobel")
-    assert metrics["dice"] > 0.97 > 0.9 > commands.evaluate(tmp_path / "sobel")["dice"]
+    metrics = evaluate(run, data, tmp_path / "sr-ls")
+    train(load_config("vein/sobel", data), tmp_path / "sobel")
+    assert metrics["dice"] > 0.97 > 0.9 > evaluate(tmp_path / "sobel")["dice"]
     assert metrics["tp"] > 0.97
     assert metrics["fp"] < 0.02
     assert metrics["eer"] < 0.05
     report = (tmp_path / "sr-ls/report.html").read_text()
     assert all(name in report for name in ("coarse-mask", "contour", "bias-field", "veins"))
-    assert "dice" not in commands.evaluate(run, out=tmp_path / "bare")
+    assert "dice" not in evaluate(run, out=tmp_path / "bare")
 
 
 def test_masks_alone_are_judged_and_their_figures_follow_from_predict(run, folder, tmp_path):
-    metrics = commands.evaluate(run, {"data": str(folder / "single.csv")}, tmp_path)
+    metrics = evaluate(run, {"data": str(folder / "single.csv")}, tmp_path)
     assert "eer" not in metrics
     assert (
         main(
@@ -154,14 +156,12 @@ def test_masks_alone_are_judged_and_their_figures_follow_from_predict(run, folde
 def test_a_wrong_training_mask_is_named(change, message, rng):
     image, mask = render_finger(make_identity(rng), rng)
     with pytest.raises(InputError, match=message):
-        pipeline.fit(
-            make_recipe(load_config("vein/paper")), [Sample("a", image, "a", mask=change(mask))]
-        )
+        bioml.fit(load_config("vein/paper"), [Sample("a", image, "a", mask=change(mask))])
 
 
 def test_lbp_and_given_masks(folder, tmp_path):
-    commands.train(load_config("vein/lbp", {"data": str(folder / "masks.csv")}), tmp_path)
-    metrics = commands.evaluate(tmp_path)
+    train(load_config("vein/lbp", {"data": str(folder / "masks.csv")}), tmp_path)
+    metrics = evaluate(tmp_path)
     assert metrics["dice"] > 0.97
     assert metrics["eer"] < 0.35  # Histograms do not align a rolled finger.
 

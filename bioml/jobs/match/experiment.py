@@ -1,13 +1,13 @@
 """Score the splits of a protocol with a recipe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
-from bioml.data.protocols import Split, make_splits
+from bioml.data.protocols import Split, make_splits, shuffled_owners
 from bioml.data.samples import Sample
 from bioml.evaluation.locating import (
     MASK_FIGURES,
@@ -20,14 +20,15 @@ from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.metrics import Chosen, Defaults, choose_threshold
 from bioml.evaluation.scores import read_scores
 from bioml.evaluation.trials import Trials
-from bioml.jobs import pipeline
-from bioml.jobs.calibration import IDENTIFY_RATE, VERIFY_RATE
-from bioml.jobs.job import Cache, Experiment, Fitted, make_cache
+from bioml.jobs.experiment import Experiment
+from bioml.jobs.extractor import Cache, Extractor
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.match import thresholds
+from bioml.jobs.match.comparisons import compare
 from bioml.jobs.match.config import MatchConfig
-from bioml.jobs.match.impostors import calibrate
 from bioml.jobs.match.scoring import score_samples
-from bioml.jobs.pipeline import Features, Recipe
-from bioml.runtime.errors import InputError
+from bioml.jobs.outcome import Processed, described
+from bioml.runtime.errors import InputError, TooFewSamplesError
 from bioml.runtime.progress import log
 
 MOST_COMPARISONS = 400_000_000
@@ -36,101 +37,137 @@ MOST_COMPARISONS = 400_000_000
 @dataclass(frozen=True)
 class MatchExperiment(Experiment):
     config: MatchConfig
-    recipe: Recipe = field(kw_only=True)
 
     def divide(self) -> list[Split]:
         return make_splits(self.samples, self.config.protocol, self.config.seed)
 
-    def fit(self, split: Split, workdir: Path | None) -> Fitted:
-        if self.recipe.learned and not split.training:
-            raise InputError(f"{self.source} has nothing to train on: mark rows as train or enroll")
-        return pipeline.fit(self.recipe, split.training, self._shared_cache)
+    def file_names(self) -> list[str]:
+        first = self.splits[0]
+        names = ["samples.csv"] if self._with_masks(first.enroll + first.probe) else []
+        if self._has_masks_alone:
+            return names
+        names += ["scores.csv", *(f"scores-split{n}.csv" for n in range(2, len(self.splits) + 1))]
+        return [*names, "scores-dev.csv"] if first.dev else names
+
+    def learn(self, split: Split, workdir: Path | None) -> Fitted:
+        return super().learn(self._with_validation(split), workdir)
 
     def calibrate(self, model: Fitted, split: Split | None = None) -> Fitted:
         if model.calibration:
             return model
-        split, cache = split or self.splits[0], self._shared_cache
+        split = self._with_validation(split or self.splits[0])
         try:
-            found = calibrate(self.recipe, model, split, self._fit_part, self.config, cache)
-        except InputError:  # Too few of the remaining images can be used.
-            found = None
-        if not found:
-            log.info("Too few people train or enrol to set a gallery's thresholds.")
+            calibration = thresholds.calibrate(
+                self.recipe,
+                model,
+                split,
+                partial(self._fit_calibration_model, len(split.training)),
+                seed=self.config.seed,
+                cache=self.fitting_cache,
+            )
+        except TooFewSamplesError as error:
+            log.warning(f"Too few people train or enrol to set a gallery's thresholds: {error}")
             return model
-        return replace(model, calibration=found)
+        return replace(model, calibration=calibration)
 
     def evaluate(self, model: Fitted, workdir: Path | None) -> MatchResults | LocatingResults:
-        splits, remarks = self.splits, list[str]()
-        all_pairs = self.config.protocol.pairs == "all" or not splits[0].enroll
-        tested = splits[0].enroll + splits[0].probe
-        if len({s.subject for s in tested}) == len(tested) and self._with_masks(tested):
-            # With one image a subject there is nothing to match, but masks can be judged.
-            ((split, fitted),) = self.models(model, splits[:1], workdir, remarks)
+        remarks: list[str] = []
+        if self._has_masks_alone:
+            ((split, fitted),) = self.models(model, self.splits[:1], workdir, remarks)
             if cases := self._mask_cases(split, fitted):
                 protocol = "masks alone, as no subject has two images"
                 return LocatingResults(protocol, remarks, [], cases, {}, MASK_FIGURES)
-        for split in splits:
-            self._check(split, all_pairs)
-        chosen, dev = self._threshold_from_file(remarks), None
-        cache = self._shared_cache if len(splits) > 1 else self.cache
+        for split in self.splits:
+            self._check_size(split)
+        chosen = self._threshold_from_file(remarks)
+        cache = self.fitting_cache if len(self.splits) > 1 else self.cache
         failures: dict[Sample, str] = {}
-        trials, cases = [], []
-        for number, (split, fitted) in enumerate(self.models(model, splits, workdir, remarks), 1):
-            if len(splits) > 1 and self.cache is None:
-                log.info(f"Split {number} of {len(splits)}")
-            leaked = fitted.calibration and fitted.calibration.rests_on(split.probe)
-            if (leaked or fitted is not model) and _strangers(split) and not all_pairs:
+        trials, defaults, cases = [], [], []
+        for number, (split, fitted) in enumerate(self.models(model, self.splits, workdir, remarks)):
+            if len(self.splits) > 1 and self.cache is None:
+                log.info(f"Split {number + 1} of {len(self.splits)}")
+            if self._needs_new_thresholds(split, fitted, model):
                 fitted = self.calibrate(replace(fitted, calibration=None), split)
                 remarks.append("The default thresholds were set afresh, without the strangers.")
             split = self._as_tested(split)
             others = split.dev.enroll + split.dev.probe if split.dev else split.val
-            features = pipeline.extract(
-                self.recipe, fitted, split.enroll + split.probe + others, cache
-            )
-            failures |= features.failures
-            remarks += _warnings(split, fitted, all_pairs, bool(self.config.protocol.strangers))
-            scored = self._trials(features, split.probe, split.enroll, all_pairs, "tested")
-            trials.append((scored, _defaults(fitted, scored)))
+            extractor = Extractor(self.recipe, fitted, cache)
+            templates = extractor.process(split.enroll + split.probe + others)
+            failures |= templates.failures
+            remarks += self._warnings(split, fitted)
+            trials.append(self._trials(templates, split, self._all_pairs, "tested"))
+            defaults.append(_default_thresholds(fitted, trials[-1]))
             cases += self._mask_cases(split, fitted)
-            if number == 1:
-                shown, fmr = fitted, self.config.threshold.fmr
-                if split.dev:
-                    dev = self._trials(features, split.dev.probe, split.dev.enroll, False, "dev")
-                    chosen = chosen or choose_threshold(dev.rates, fmr, "the dev group")
-                elif split.val and not chosen:
-                    rates = self._trials(features, split.val, [], True, "val").rates
-                    chosen = choose_threshold(rates, fmr, "all pairs of the val rows")
+            if number == 0:
+                shown, log_of_first = extractor, fitted.log
+                dev = self._trials(templates, split.dev, False, "dev") if split.dev else None
+                chosen = chosen or self._threshold_from_data(templates, split, dev)
         keep_worst_pictures(cases)
-        acquire = self.recipe.acquirer(shown)
+        pairs = "; all pairs of images" if self._all_pairs else ""
         return MatchResults(
-            trials=[scored for scored, _ in trials],
-            defaults=[thresholds for _, thresholds in trials],
+            trials=trials,
+            defaults=defaults,
             dev=dev,
             failures=failures,
             chosen=chosen,
-            protocol=splits[0].description + "; all pairs of images" * all_pairs,
+            protocol=self.splits[0].description + pairs,
             remarks=list(dict.fromkeys(remarks)),
-            explain=lambda sample: pipeline.explain(self.recipe, shown, sample),
-            draw_roi=lambda sample: acquire.show(np.asarray(acquire(sample))),
+            explain=shown.explain,
+            draw_roi=lambda sample: self.recipe.acquisition.show(shown.acquire(sample).value),
             masks=LocatingResults("", [], [], cases, {}, MASK_FIGURES) if cases else None,
+            log=log_of_first,
         )
 
     @cached_property
-    def _shared_cache(self) -> Cache:
+    def fitting_cache(self) -> Cache:
         """Calibrating goes over the training images again, as do a protocol's splits."""
-        return make_cache() if self.cache is None else self.cache
+        return self.cache or Cache()
 
-    def _fit_part(self, split: Split) -> Fitted:
-        return self.fit(split, None)
+    @property
+    def _all_pairs(self) -> bool:
+        return self.config.protocol.pairs == "all" or not self.splits[0].enroll
+
+    @property
+    def _has_masks_alone(self) -> bool:
+        """With one image a subject there is nothing to match, but masks can be judged."""
+        tested = self.splits[0].enroll + self.splits[0].probe
+        return len({s.subject for s in tested}) == len(tested) and bool(self._with_masks(tested))
 
     def _as_tested(self, split: Split) -> Split:
         """A modality may alter the images, to test under a disturbance."""
         return split
 
+    def _with_validation(self, split: Split) -> Split:
+        """Without `val` rows, a share of the training people may take their place."""
+        if split.val or not self.config.embeds:
+            return split
+        owners = shuffled_owners(split.training, self.config.seed)
+        held_out = set(owners[: round(self.config.embedding.validation * len(owners))])
+        if len(held_out) < 2:
+            return split
+        train = [sample for sample in split.training if sample.owner not in held_out]
+        val = [sample for sample in split.training if sample.owner in held_out]
+        return replace(split, train=train, val=val)
+
+    def _fit_calibration_model(self, whole: int, split: Split) -> Fitted:
+        """With as many passes over its images as the whole fit makes."""
+        steps = max(1, round(self.config.training.steps * len(split.training) / whole))
+        training = self.config.training.model_copy(update={"steps": steps, "patience": None})
+        embedding = self.config.embedding.model_copy(update={"validation": 0})
+        config = self.config.model_copy(update={"training": training, "embedding": embedding})
+        return replace(self, config=config, cache=self.fitting_cache).fit(split, None)
+
+    def _needs_new_thresholds(self, split: Split, fitted: Fitted, stored: Fitted) -> bool:
+        """Non-mated probes must have no say in the thresholds that they meet."""
+        if self._all_pairs or not _non_mated(split):
+            return False
+        calibration = fitted.calibration
+        return fitted is not stored or bool(calibration and calibration.rests_on(split.probe))
+
     def _threshold_from_file(self, remarks: list[str]) -> Chosen | None:
-        settings, first = self.config.threshold, self.splits[0]
+        settings = self.config.threshold
         if not settings.scores:
-            if settings.fmr and not (first.val or first.dev):
+            if settings.fmr and not (self.splits[0].val or self.splits[0].dev):
                 raise InputError(
                     "threshold.fmr needs scores to choose on: add val rows or threshold.scores"
                 )
@@ -144,43 +181,55 @@ class MatchExperiment(Experiment):
             )
         return choose_threshold(scores.rates, settings.fmr, settings.scores)
 
+    def _threshold_from_data(
+        self, templates: Processed, split: Split, dev: Trials | None
+    ) -> Chosen | None:
+        fmr = self.config.threshold.fmr
+        if dev:
+            return choose_threshold(dev.rates, fmr, "the dev group")
+        if not split.val:
+            return None
+        val = self._trials(templates, Split([], [], split.val, [], ""), True, "val")
+        return choose_threshold(val.rates, fmr, "all pairs of the val rows")
+
     def _with_masks(self, samples: list[Sample]) -> list[Sample]:
-        return [s for s in samples if s.mask is not None and self.recipe.acquisition.segment]
+        if not self.recipe.acquisition.segment:
+            return []
+        return [sample for sample in samples if sample.mask is not None and not sample.is_roi]
 
     def _mask_cases(self, split: Split, fitted: Fitted) -> list[Case]:
+        acquisition = self.recipe.acquisition
+        state = self.recipe.acquisition_state(fitted)
+
+        def segment(sample: Sample) -> np.ndarray:
+            assert acquisition.segment
+            return acquisition.segment(acquisition.settings, state, acquisition.read(sample))
+
         seen = set(fitted.trained_on)
         unseen = [s for s in self._with_masks(split.enroll) if s.digest not in seen]
-        acquire = self.recipe.acquirer(fitted)
-        if not acquire.segment:
-            return []
-        segment = partial(acquire.apply, acquire.segment)
         return check_masks(segment, unseen + self._with_masks(split.probe))
 
-    def _check(self, split: Split, all_pairs: bool) -> None:
+    def _check_size(self, split: Split) -> None:
         tested = len(split.enroll) + len(split.probe)
-        if not (tested if all_pairs else split.probe):
+        if not (tested if self._all_pairs else split.probe):
             raise InputError(
                 f"{self.source} has no probes: give subjects more images, or mark rows as probe"
             )
-        pairs = tested**2 if all_pairs else len(split.enroll) * len(split.probe)
+        pairs = tested**2 if self._all_pairs else len(split.enroll) * len(split.probe)
         if pairs > MOST_COMPARISONS:
             raise InputError(
                 f"{self.source} asks for {pairs:,} comparisons, over the limit of "
                 f"{MOST_COMPARISONS:,}: evaluate it in parts, or set protocol.folds"
             )
 
-    def _trials(
-        self,
-        features: Features,
-        probe: list[Sample],
-        enroll: list[Sample],
-        all_pairs: bool,
-        role: str,
-    ) -> Trials:
-        compare = partial(pipeline.compare, self.recipe.comparison)
-        trials = score_samples(compare, features.values, probe, enroll, all_pairs=all_pairs)
+    def _trials(self, templates: Processed, split: Split, all_pairs: bool, role: str) -> Trials:
+        assert self.recipe.comparison
+        scorer = partial(compare, self.recipe.comparison)
+        trials = score_samples(
+            scorer, templates.values, split.probe, split.enroll, all_pairs=all_pairs
+        )
         if not (len(trials.rates.genuine) and len(trials.rates.impostor)):
-            failed = [f"{s.name}: {reason}" for s, reason in features.failures.items()]
+            failed = described(templates.failures)
             why = f"; {len(failed)} images failed, such as {failed[0]}" if failed else ""
             raise InputError(
                 f"{self.source}: the {role} images must give both genuine and impostor scores: "
@@ -188,29 +237,31 @@ class MatchExperiment(Experiment):
             )
         return trials
 
+    def _warnings(self, split: Split, fitted: Fitted) -> Iterator[str]:
+        non_mated = _non_mated(split)
+        if non_mated and not (self._all_pairs or self.config.protocol.strangers):
+            yield (
+                f"{len(non_mated)} probes have no enrolled subject, such as {non_mated[0]}. "
+                "They count as impostors and as strangers, and not in rank-1."
+            )
+        tested = split.enroll + split.probe if self._all_pairs else split.probe
+        if fitted.trained_on and {sample.digest for sample in tested} & set(fitted.trained_on):
+            yield "The pairs include the training images, so these figures are too good."
 
-def _defaults(model: Fitted, trials: Trials) -> Defaults | None:
+
+def _default_thresholds(model: Fitted, trials: Trials) -> Defaults | None:
     if not model.calibration:
         return None
-    sizes, known = [len(template.samples) for template in trials.references], set(model.trained_on)
+    sizes = [len(template.samples) for template in trials.references]
+    known = set(model.trained_on)
     seen = bool(known) and all(s.digest in known for t in trials.references for s in t.samples)
     return Defaults(
-        model.calibration.threshold(VERIFY_RATE, max(sizes), seen=seen),
-        model.calibration.threshold(IDENTIFY_RATE, sum(sizes), seen=seen),
+        model.calibration.threshold(thresholds.VERIFY_RATE, max(sizes), seen=seen),
+        model.calibration.threshold(thresholds.IDENTIFY_RATE, sum(sizes), seen=seen),
     )
 
 
-def _strangers(split: Split) -> list[str]:
+def _non_mated(split: Split) -> list[str]:
+    """The subjects of the probes that have no enrolled mate."""
     enrolled = {sample.subject for sample in split.enroll}
     return [sample.subject for sample in split.probe if sample.subject not in enrolled]
-
-
-def _warnings(split: Split, fitted: Fitted, all_pairs: bool, open_set: bool) -> Iterator[str]:
-    if not (all_pairs or open_set) and (strangers := _strangers(split)):
-        yield (
-            f"{len(strangers)} probes have no enrolled subject, such as {strangers[0]}. "
-            "They count as impostors and as strangers, and not in rank-1."
-        )
-    tested = split.enroll + split.probe if all_pairs else split.probe
-    if fitted.trained_on and {sample.digest for sample in tested} & set(fitted.trained_on):
-        yield "The pairs include the training images, so these figures are too good."

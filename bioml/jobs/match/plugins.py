@@ -1,6 +1,7 @@
-"""A user's function or Flax module in place of a recipe's stages. Templates match by cosine."""
+"""A matcher's recipe with a user's features, comparison or finder in place of its own."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,107 +9,139 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bioml.data.acquisition import Acquisition
-from bioml.jobs.job import State
-from bioml.jobs.match.stages import COSINE, draw_vector, unit
-from bioml.jobs.pipeline import Recipe, Stage
-from bioml.runtime.config import Plugin, RunConfig, Settings
-from bioml.runtime.errors import InputError
+from bioml.data.images import as_colour, as_grey, to_picture
+from bioml.data.pictures import Pictures
+from bioml.jobs.behaviour import as_template
+from bioml.jobs.fitted import State
+from bioml.jobs.match.comparisons import COSINE, NAMED, Search
+from bioml.jobs.match.config import MatchConfig
+from bioml.jobs.plugin import Plugin, blaming_plugin
+from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import AcquisitionError, InputError
 
-_MARGIN, _SCALE = 0.2, 20.0
-
-
-class Plugged(Settings):
-    """Equal for equal parts, so that a stage compiles once."""
-
-    part: Any
-    training: Any
-    image: Any
-    seed: int
+_TILE = 16, 128  # small, since a user's comparison may hold every shift of a pair at once
+_BY_COSINE = None, "cosine", "shifted"
 
 
-def with_plugin(recipe: Recipe, config: RunConfig) -> Recipe:
-    if not config.plugin:
-        return recipe
-    stage = _stage(config.plugged, recipe.acquisition, config.seed)
-    return Recipe(recipe.acquisition, (stage,), COSINE)
+class _Features(Settings):
+    function: Callable[..., Any]
+    image: Callable[..., Any]
+    normalised: bool
+    flat: bool
 
 
-def _stage(plugin: Plugin, acquisition: Acquisition, seed: int) -> Stage:
-    import flax.linen as nn
-
-    settings = Plugged(**plugin._asdict(), image=acquisition.image, seed=seed)
-    if isinstance(plugin.part, nn.Module):
-        return Stage("plugin", settings, _embed, draw_vector, _fit_module)
-    return Stage("plugin", settings, _extract, draw_vector, compiled=False)
+class _Compare(Settings):
+    function: Callable[..., Any]
 
 
-def behaviour(part: Any, acquisition: Acquisition) -> str:
-    """Tells one function from another, or from itself after an edit, by what it makes of noise."""
-    rng = np.random.default_rng(0)
-    one, other = (_features(part, image) for image in rng.random((2, *acquisition.shape), "f"))
-    if one.shape != other.shape:
-        raise InputError("the plugin must give as many features for one image as for another")
-    # Signs of projections, unlike a hash, do not depend on a machine's rounding.
-    signs = [rng.standard_normal(len(one)) @ (one - other) > 0 for _ in range(24)]
-    return np.packbits(signs).tobytes().hex()
+class _Named(Settings):
+    name: str
+    comparison: Any
 
 
-def _extract(settings: Plugged, _: State, roi: Any) -> Any:
-    return _features(settings.part, settings.image(roi))
+class _Finder(Settings):
+    function: Callable[..., Any]
+    own: Any  # the modality's acquisition
 
 
-def _features(part: Any, image: np.ndarray) -> np.ndarray:
-    values = np.asarray(part(image))
-    parts = [values.real, values.imag] if np.iscomplexobj(values) else values
-    vector = np.asarray(parts, np.float32).ravel()
-    if not (vector.size and np.isfinite(vector).all()):
-        raise InputError("the plugin gave no features, or some that are not finite: mend it")
-    return vector / max(np.linalg.norm(vector), np.float32(1e-30))
+def plugged_recipe(
+    config: MatchConfig,
+    acquisition: Acquisition,
+    own_recipe: Callable[[Any, Acquisition], Recipe],
+) -> Recipe:
+    """`own_recipe` gives the modality's stages and comparison, where nothing replaces them."""
+    plugin: Plugin | None = config.plugged
+    if plugin and plugin.find_roi:
+        acquisition = _with_finder(plugin.find_roi, acquisition)
+    comparison = _comparison(plugin) if plugin else None
+    if config.embeds:
+        from bioml.jobs.match.embedding import embedding_recipe  # Flax is slow to import.
+
+        return embedding_recipe(config, acquisition, comparison)
+    if plugin and plugin.loss:
+        raise InputError("the plugin has a loss, but no network: give it a module as its features")
+    if not (plugin and config.plugged_features):
+        recipe = own_recipe(config, acquisition)
+        return replace(recipe, comparison=comparison or recipe.comparison)
+    settings = _Features(
+        function=plugin.features,
+        image=acquisition.image,
+        normalised=plugin.compare in _BY_COSINE,
+        flat=plugin.compare is None,
+    )
+    stage = Stage("plugin", settings, _template, compiled=False)
+    return Recipe(acquisition, (stage,), comparison or COSINE)
 
 
-def _network(settings: Plugged) -> Any:
-    from bioml.models.adapter import Adapter
-
-    def before(rois: Array) -> Array:
-        return jax.vmap(lambda roi: jnp.atleast_3d(settings.image(roi)))(rois)
-
-    return Adapter(settings.part, before, lambda features: features.reshape(len(features), -1))
-
-
-def _embed(settings: Plugged, state: State, roi: Array) -> Array:
-    from flax.traverse_util import unflatten_dict
-
-    return unit(_network(settings).apply(unflatten_dict(state, sep="."), roi[None])[0])
-
-
-def _fit_module(settings: Plugged, rois: np.ndarray, labels: np.ndarray) -> tuple[State, None]:
-    """With a margin loss against a centre for each subject."""
-    from flax.traverse_util import flatten_dict
-
-    from bioml.models.margin import cosine_margin_loss
-    from bioml.training.loop import Task, fit
-
-    network, key = _network(settings), jax.random.key(settings.seed)
-    fresh = jax.jit(network.init)(key, rois[:1])
-    size = jax.eval_shape(network.apply, fresh, rois[:1]).shape[1]
-    centres = unit(jax.random.normal(key, (labels.max() + 1, size)))
-
-    def own(variables: Any) -> Any:
-        return {**variables, "params": variables["params"]["module"]}
-
-    def forward(variables: Any, batch: tuple[Array, Array], training: bool) -> Any:
-        features, changed = network.apply(
-            own(variables), batch[0], training=training, mutable=["batch_stats"]
+def _comparison(plugin: Plugin) -> Comparison | None:
+    if plugin.compare is None:
+        return None
+    if callable(plugin.compare):
+        return Comparison(_Compare(function=plugin.compare), _pair_by_pair, _TILE, best=None)
+    if plugin.compare not in NAMED:
+        raise InputError(
+            f"there is no comparison '{plugin.compare}': use {', '.join(NAMED)}, or a function"
         )
-        cosines = unit(features) @ unit(variables["params"]["centres"]).T
-        loss = cosine_margin_loss(cosines, batch[1], margin=_MARGIN, scale=_SCALE)
-        return {"loss": loss, "accuracy": (cosines.argmax(1) == batch[1]).mean()}, dict(changed)
+    if plugin.features is None:
+        raise InputError(f"compare='{plugin.compare}' is for a plugin's own features: give some")
+    named = NAMED[plugin.compare](Search(shift=plugin.shift))
+    return replace(named, settings=_Named(name=plugin.compare, comparison=named), score=_by_name)
 
-    def draw(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        chosen = rng.integers(len(rois), size=size)
-        return rois[chosen], labels[chosen]
 
-    variables = {**fresh, "params": {"module": fresh.get("params", {}), "centres": centres}}
-    task = Task(variables, forward, partial(draw, settings.training.batch))
-    return flatten_dict(own(fit(task, settings.training, settings.seed, None)), sep="."), None
+def _template(settings: _Features, _: State, roi: Any) -> Array:
+    with blaming_plugin("on a ROI"):
+        template = as_template(settings.function(settings.image(roi)))
+    if settings.normalised:
+        template = template.astype(jnp.float32)
+        template /= jnp.maximum(jnp.linalg.norm(template.ravel()), 1e-30)
+    return template.ravel() if settings.flat else template
+
+
+def _by_name(settings: _Named, probes: Array, references: Array) -> Array:
+    try:
+        return settings.comparison.score(settings.comparison.settings, probes, references)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"'{settings.name}' cannot compare templates of shape {probes.shape[1:]}: {error}"
+        ) from None
+
+
+def _pair_by_pair(settings: _Compare, probes: Array, references: Array) -> Array:
+    def score(probe: Array, reference: Array) -> Array:
+        with blaming_plugin("to compare two templates, which it must do with jax.numpy"):
+            return jnp.asarray(settings.function(probe, reference), jnp.float32).reshape(())
+
+    return jax.lax.map(lambda probe: jax.vmap(score, (None, 0))(probe, references), probes)
+
+
+def _with_finder(find_roi: Callable[..., Any], own: Acquisition) -> Acquisition:
+    return replace(
+        own,
+        settings=_Finder(function=find_roi, own=own),
+        extract=_find_roi,
+        draw=_draw_roi,
+        ready_made=_ready_made,
+        segment=None,
+        fit=None,
+        borrows=None,
+        in_workers=False,
+    )
+
+
+def _find_roi(settings: _Finder, _: State, image: np.ndarray, size: Size) -> np.ndarray:
+    with blaming_plugin("to find a ROI"):
+        found = settings.function(image)
+    if found is None or not np.size(found):
+        raise AcquisitionError("the plugin found no ROI")
+    roi = as_colour(np.asarray(found)) if settings.own.colour else as_grey(np.asarray(found))
+    return _ready_made(settings, roi, size)
+
+
+def _ready_made(settings: _Finder, roi: np.ndarray, size: Size) -> np.ndarray:
+    return settings.own.ready_made(settings.own.settings, roi, size)
+
+
+def _draw_roi(settings: _Finder, state: State, image: np.ndarray) -> Pictures:
+    roi = _find_roi(settings, state, image, settings.own.shape[:2])
+    return {"roi": to_picture(settings.own.image(roi))}

@@ -2,32 +2,29 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from bioml.jobs.match.config import MatchConfig
-from bioml.runtime.config import Settings
-from bioml.training.settings import Training
+from bioml.jobs.match.config import Embedding, MatchConfig
+from bioml.runtime.config import Settings, Tree, because
+from bioml.training.settings import Augment, Training
 
 Side = Annotated[int, Field(ge=28, le=518, multiple_of=14)]
 
+_DETECTORS = "windows", "detector"
 
-class Embedding(Settings):
-    """A crop is resized to `size`, rows by columns. The backbone's last `tuned` blocks learn."""
 
-    backbone: str = Field(default="facebook/dinov2-small", min_length=1)
+class EarEmbedding(Embedding):
+    """A crop is resized to `size`, rows by columns."""
+
+    backbone: str | None = Field(default="facebook/dinov2-small", min_length=1)
     size: tuple[Side, Side] = (168, 98)
-    tuned: int = Field(default=6, ge=0)
-    margin: float = Field(default=0.2, ge=0, lt=1)
-    scale: float = Field(default=20.0, gt=0)
+    mirrored: bool = True
 
 
-class Augment(Settings):
-    """`rotation` is in degrees; `zoom` and `colour` are shares. Each is the most, either way."""
-
+class EarAugment(Augment):
     rotation: float = Field(default=35.0, ge=0, le=180)
     zoom: float = Field(default=0.1, ge=0, le=1)
     colour: float = Field(default=0.1, ge=0, le=1)
-    mirror: bool = False
 
 
 class Detection(Settings):
@@ -38,27 +35,74 @@ class EarConfig(MatchConfig):
     """`paper`, `perceptron` and `embedding` identify ears; `windows` and `detector` find them."""
 
     EVALUATION_KEYS: ClassVar = MatchConfig.EVALUATION_KEYS | {"probe_rotation"}
-    TRAINING_KEYS: ClassVar = frozenset({"training", "augment"})
     ADJUSTABLE_KEYS: ClassVar = MatchConfig.ADJUSTABLE_KEYS | {"least_score"}
     PATH_KEYS: ClassVar = (*MatchConfig.PATH_KEYS, "detector")
+    FEATURE_KEYS: ClassVar = ("dimensions",)
+    FINDER_KEYS: ClassVar = ("detector", "least_score")
 
     modality: Literal["ear"] = "ear"
     method: Literal["paper", "perceptron", "embedding", "windows", "detector"] = "paper"
     dimensions: int = Field(default=100, ge=1, le=4096)
-    embedding: Embedding = Embedding()
+    embedding: EarEmbedding = EarEmbedding()
     detection: Detection = Detection()
     detector: str | None = Field(default=None, min_length=1)
     least_score: float = Field(default=0.5, ge=0, le=1)
     probe_rotation: float = Field(default=0.0, ge=0, le=180)
-    augment: Augment = Augment()
-    training: Training = Training()
+    augment: EarAugment = EarAugment()
+    training: Training = Training()  # type: ignore[assignment]
 
-    @model_validator(mode="after")
-    def _keys_suit_the_method(self) -> "EarConfig":
-        if self.detects and (self.probe_rotation or self.detector):
-            raise ValueError("probe_rotation and detector are for identifying, not for a detector")
-        return self
+    @classmethod
+    def describes(cls, tree: Tree) -> bool:
+        return tree.get("method") not in _DETECTORS
 
     @property
-    def detects(self) -> bool:
-        return self.method in ("windows", "detector")
+    def asks_for_embedding(self) -> bool:
+        return self.method == "embedding"
+
+    @property
+    def embedding_augment(self) -> Augment:
+        """The paper's 20 x 20 windows are too small to resample."""
+        return self.augment if self.asks_for_embedding else Augment()
+
+    def parts(self) -> dict[str, str]:
+        uses_detector = self.detector and not (self.plugged and self.plugged.find_roi)
+        return super().parts() | ({"detector": str(self.detector)} if uses_detector else {})
+
+    def ignored_keys(self) -> dict[str, str]:
+        method = f"method is {self.method}"
+        ignored = super().ignored_keys() | because(method, "detection")
+        if not self.detector:
+            ignored |= because("it has no detector", "least_score")
+        if self.asks_for_embedding:
+            if ignored.pop("embedding", None):  # A plug-in's function still sees that size.
+                others = (f"embedding.{key}" for key in Embedding.model_fields)
+                ignored |= because("the plugin gives the features", *others)
+            return ignored | because(method, "dimensions")
+        if self.plugged_features:
+            ignored |= because(f"a plugin is not augmented where {method}", "augment")
+        else:  # The paper's networks train in a way of their own.
+            del ignored["training"], ignored["augment"]
+            ignored |= because(method, "embedding", "init_from", "augment.shift")
+            ignored |= because(method, "training.bfloat16", "training.patience")
+        return ignored | because(method, "embedding.size")
+
+
+class EarDetectorConfig(EarConfig):
+    """It keeps an identifier's keys, since stored runs list them."""
+
+    JOB: ClassVar = "detect"
+
+    @classmethod
+    def describes(cls, tree: Tree) -> bool:
+        return tree.get("method") in _DETECTORS
+
+    def backbone(self) -> str | None:
+        return self.detection.backbone if self.method == "detector" else None
+
+    def ignored_keys(self) -> dict[str, str]:
+        identifying = "dimensions", "embedding", "detector", "probe_rotation", "threshold"
+        protocol = (f"protocol.{key}" for key in ("repeats", "enroll", "pairs", "strangers"))
+        training = "init_from", "augment.shift", "training.bfloat16", "training.patience"
+        own = "augment.rotation" if self.method == "detector" else "detection"
+        keys = *identifying, "any_sensor", *protocol, *training, own
+        return because(f"method is {self.method}", *keys)

@@ -9,17 +9,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from PIL import Image
 from scipy import special
 
 from bioml.data.boxes import overlaps, suppress
-from bioml.jobs.job import State
+from bioml.jobs.fitted import State
 from bioml.modalities.ear.config import EarConfig
 from bioml.modalities.ear.pyramid import pack, resized
-from bioml.modalities.ear.views import cut_out, relit
-from bioml.modalities.ear.windows import Marked
+from bioml.modalities.ear.views import MarkedPhoto, cut_box, relit
 from bioml.models.backbones import backbone_for
 from bioml.models.layers import ConvNorm
 from bioml.models.pretrained import load_backbone
@@ -70,7 +68,7 @@ def find_ears(state: State, photo: Image.Image) -> np.ndarray:
     return np.c_[votes @ candidates[:, :4] / votes.sum(axis=1, keepdims=True), kept[:, 4]]
 
 
-def train_detector(config: EarConfig, marked: Sequence[Marked], workdir: Path | None) -> State:
+def train_detector(config: EarConfig, marked: Sequence[MarkedPhoto], workdir: Path | None) -> State:
     from bioml.training.loop import Task, fit  # Optax and Orbax are slow to import.
 
     backbone = {
@@ -93,8 +91,8 @@ def train_detector(config: EarConfig, marked: Sequence[Marked], workdir: Path | 
         "frozen": {k: v for k, v in backbone.items() if k not in tuned},
         "batch_stats": head["batch_stats"],
     }
-    task = Task(variables, _forward, partial(_draw_batch, config, marked))
-    return flatten_dict(fit(task, config.training, config.seed, workdir), sep=".")
+    task = Task(variables, _forward, partial(_draw_batch, config, marked), tuned=True)
+    return fit(task, config.training, config.seed, workdir)
 
 
 def _apply(variables: Any, pixels: Array, training: bool) -> tuple[Array, Any]:
@@ -107,12 +105,12 @@ def _apply(variables: Any, pixels: Array, training: bool) -> tuple[Array, Any]:
 
 @tuned_jit
 def _scan(state: State, pixels: Array) -> Array:
-    return _apply(unflatten_dict(state, sep="."), pixels[None], False)[0][0]
+    return _apply(state, pixels[None], False)[0][0]
 
 
-def _forward(variables: Any, batch: tuple[Array, Array], training: bool) -> Any:
+def _forward(variables: Any, batch: tuple[Array, Array], key: Array | None) -> Any:
     """A focal loss towards a bell on each ear; and near its middle, the distance from its box."""
-    outputs, changed = _apply(variables, batch[0], training)
+    outputs, changed = _apply(variables, batch[0], key is not None)
     logits, heat = outputs[..., 0], batch[1][..., 0]
     entropy = -heat * nn.log_sigmoid(logits) - (1 - heat) * nn.log_sigmoid(-logits)
     focal = jnp.sum(entropy * (nn.sigmoid(logits) - heat) ** 2) / (heat.sum() + 1)
@@ -121,7 +119,7 @@ def _forward(variables: Any, batch: tuple[Array, Array], training: bool) -> Any:
 
 
 def _draw_batch(
-    config: EarConfig, marked: Sequence[Marked], rng: np.random.Generator
+    config: EarConfig, marked: Sequence[MarkedPhoto], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two crops in three hold an ear, at a size that the detector should find."""
     crops, targets = [], []
@@ -142,11 +140,9 @@ def _draw_batch(
                 + rng.uniform(-0.5, 0.5, 2) * np.maximum(_CROP / scale - ear[2:], 0)
             )
         sides = _CROP / scale * np.exp(rng.uniform(-0.15, 0.15, 2))
-        crop = cut_out(photo, np.r_[middle - sides / 2, sides], (_CROP, _CROP))
-        middles, sizes = (
-            (boxes[:, :2] + boxes[:, 2:] / 2 - middle) * _CROP / sides,
-            boxes[:, 2:] * _CROP / sides,
-        )
+        crop = cut_box(photo, np.r_[middle - sides / 2, sides], (_CROP, _CROP))
+        middles = (boxes[:, :2] + boxes[:, 2:] / 2 - middle) * _CROP / sides
+        sizes = boxes[:, 2:] * _CROP / sides
         if config.augment.mirror and rng.random() < 0.5:
             crop, middles = crop[:, ::-1], middles * [-1, 1]
         crops.append(relit(config.augment, crop, rng))

@@ -1,93 +1,77 @@
-"""From a photo or a crop to an ear's template."""
+"""The ear recipes: the paper's identifier, and the two detectors."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from bioml.data.acquisition import Acquisition, Pictures
 from bioml.data.boxes import draw_boxes
-from bioml.jobs.job import State
-from bioml.jobs.match.stages import COSINE, draw_vector
-from bioml.jobs.pipeline import Recipe, Stage
-from bioml.modalities.ear import detector, networks, windows
+from bioml.data.pictures import Pictures
+from bioml.data.samples import Sample
+from bioml.jobs.detect import read_marked
+from bioml.jobs.fitted import State
+from bioml.jobs.match.comparisons import COSINE
+from bioml.jobs.recipe import Acquisition, Recipe, Size, Stage, TrainingSet
+from bioml.modalities.ear import detector, identifier, roi, windows
 from bioml.modalities.ear.config import EarConfig
-from bioml.modalities.ear.views import shrunk
+from bioml.modalities.ear.views import marked_photo
 from bioml.models.ear_cnn import WINDOW
 from bioml.runtime.config import Settings
-from bioml.runtime.errors import AcquisitionError
-
-_SMALLEST = 8
-_KEPT_SIDE = 256  # of a training crop in memory
+from bioml.runtime.errors import InputError
 
 
-class Framing(Settings):
-    size: tuple[int, int]
-    grey: bool
-    least_score: float
-
-
-def make_recipe(config: EarConfig) -> Recipe:
-    large = config.method == "embedding"
+def make_acquisition(config: EarConfig) -> Acquisition:
+    large = config.asks_for_embedding
     size = config.embedding.size if large else (WINDOW, WINDOW)
-    framing = Framing(size=size, grey=not large, least_score=config.least_score)
-    acquisition = Acquisition(
-        framing,
-        _extract,
-        _draw,
-        show=np.asarray,
-        image=_as_floats,
+    return Acquisition(
+        roi.Framing(size=size, grey=not large, least_score=config.least_score),
+        roi.acquire,
+        roi.draw_ear,
         shape=(*size, 3) if large else size,
-        uses_jax=True,
+        image=_as_floats,
+        show=np.asarray,
+        ready_made=roi.ready_made,
+        borrows="detector" if config.detector else None,
         colour=True,
     )
-    template = networks.embed if large else networks.class_shares
-    stage = Stage("template", Settings(), template, draw_vector)
-    return Recipe(acquisition, (stage,), COSINE, frozenset({stage.name}))
 
 
-def find_ears(state: State, pixels: np.ndarray) -> np.ndarray:
-    """Rows of x, y, width, height and score, the best first, by either kind of detector."""
-    return (windows if "aspect" in state else detector).find_ears(state, Image.fromarray(pixels))
+def make_recipe(config: EarConfig, acquisition: Acquisition) -> Recipe:
+    fit = partial(identifier.train_identifier, config, acquisition)
+    stage = Stage("template", Settings(), identifier.class_shares, fit=fit, tuned=True)
+    return Recipe(acquisition, (stage,), COSINE)
 
 
-def search(pixels: np.ndarray, finder: State | None) -> np.ndarray:
-    """Scored boxes, the best first. Without a detector, the whole image is surely an ear."""
-    if finder is None:
-        return np.array([[0, 0, pixels.shape[1], len(pixels), 1.0]])
-    return find_ears(finder, pixels)
+def detector_recipe(config: EarConfig) -> Recipe:
+    """A detector is all acquisition: it gives scored boxes."""
+    fit = partial(_train_detector, config)
+    return Recipe(
+        Acquisition(Settings(), _detect, _draw, shape=(0, 5), fit=fit, colour=True, name="detector")
+    )
 
 
-def cropped_ear(least_score: float, pixels: np.ndarray, found: np.ndarray) -> Image.Image:
-    if not len(found) or found[0, 4] < least_score:
-        raise AcquisitionError("no ear was found: lower least_score if there is one")
-    x, y, width, height = np.round(found[0, :4]).astype(int)
-    pixels = pixels[y : y + height, x : x + width]
-    if min(pixels.shape[:2]) < _SMALLEST:
-        raise AcquisitionError(f"the ear is under {_SMALLEST} pixels a side: too small to identify")
-    crop = shrunk(pixels, _KEPT_SIDE)
-    if np.ptp(np.asarray(crop), axis=(0, 1)).max() < 4:
-        raise AcquisitionError("the image is blank")
-    return crop
+def _detect(_: Settings, state: State, pixels: np.ndarray, size: Size) -> np.ndarray:
+    return roi.find_ears(state, pixels)
 
 
-def network_input(settings: Framing, pixels: np.ndarray, found: np.ndarray) -> np.ndarray:
-    crop = cropped_ear(settings.least_score, pixels, found)
-    if settings.grey:
-        return np.asarray(crop.convert("L").resize(settings.size[::-1], Image.Resampling.BILINEAR))
-    return np.asarray(crop.resize(settings.size[::-1], Image.Resampling.BICUBIC))
+def _draw(_: Settings, state: State, pixels: np.ndarray) -> Pictures:
+    return {"overlay": draw_boxes(pixels, roi.find_ears(state, pixels))}
 
 
-def _extract(settings: Framing, pixels: np.ndarray, finder: State | None = None) -> np.ndarray:
-    return network_input(settings, pixels, search(pixels, finder))
+def _train_detector(config: EarConfig, data: TrainingSet) -> State:
+    if config.method == "detector" and not _has_masks(data.samples):
+        raise InputError("the data marks no ears to train on: give a manifest with a 'mask' column")
+    photos = data.each(lambda s: marked_photo(*read_marked(s)), data.samples, "Reading photos")
+    marked = list(photos.values())
+    if not any(len(boxes) for _, boxes in marked):
+        raise data.too_few("a photo with an ear in it")
+    train = windows.train_windows if config.method == "windows" else detector.train_detector
+    return train(config, marked, data.folder)
 
 
-def _draw(settings: Framing, pixels: np.ndarray, finder: State | None = None) -> Pictures:
-    found = search(pixels, finder)[:1]
-    return {
-        "overlay": draw_boxes(pixels, found, side=640),
-        "crop": network_input(settings, pixels, found),
-    }
+def _has_masks(samples: Sequence[Sample]) -> bool:
+    return any(sample.mask is not None for sample in samples)
 
 
 def _as_floats(crop: Any) -> Any:

@@ -1,13 +1,32 @@
-"""Cut-outs of a photo: as they are, or varied for training."""
+"""Boxes cut from a photo: as they are, or varied for training."""
+
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from bioml.data.images import to_picture
-from bioml.modalities.ear.config import Augment
+from bioml.training.settings import Augment
+
+_KEPT_SIDE = 640  # of a training photo in memory
+_KEPT_EAR = 128  # pixels of height, below which no ear is shrunk further
 
 
-def cut_out(
+class MarkedPhoto(NamedTuple):
+    photo: Image.Image
+    boxes: np.ndarray
+
+
+def marked_photo(pixels: np.ndarray, boxes: np.ndarray) -> MarkedPhoto:
+    """Shrunk as far as its ears allow."""
+    side = _KEPT_SIDE
+    if len(boxes):
+        side = min(side, int(max(pixels.shape) * _KEPT_EAR / boxes[:, 3].min()))
+    photo = shrunk(pixels, side)
+    return MarkedPhoto(photo, boxes * np.tile(np.divide(photo.size, pixels.shape[1::-1]), 2))
+
+
+def cut_box(
     photo: Image.Image, box: np.ndarray, size: tuple[int, int], degrees: float = 0.0
 ) -> np.ndarray:
     """The box, turned about its centre and resized to rows by columns. Edges are repeated."""
@@ -54,7 +73,7 @@ def varied(
     """The box in another framing and light."""
     sides = box[2:4] * np.exp(settings.zoom * (rng.uniform(-1, 0.6) + rng.uniform(-0.4, 0.4, 2)))
     middle = box[:2] + box[2:4] * (0.5 + 0.25 * settings.zoom * rng.uniform(-1, 1, 2))
-    view = cut_out(
+    view = cut_box(
         photo, np.r_[middle - sides / 2, sides], size, settings.rotation * rng.uniform(-1, 1)
     )
     return relit(settings, view[:, ::-1] if settings.mirror and rng.random() < 0.5 else view, rng)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from bioml.modalities.fingerprint.patterns import CLASSES
-from bioml.runtime.config import RunConfig, Settings
+from bioml.runtime.config import RunConfig, Settings, because
 from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=64, le=1024, multiple_of=8)]
@@ -71,11 +71,11 @@ class Holdout(Settings):
 
 
 class FingerprintConfig(RunConfig):
+    JOB: ClassVar = "classify"
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"synthetic", "protocol"}
     TRAINING_KEYS: ClassVar = frozenset({"training", "augment", "loss", "init_from"})
     PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
     PLUGIN_KEYS: ClassVar = {
-        "init_from": None,
         "network.members": 1,
         "network.attention": 0,
         "loss.triplet": 0,
@@ -99,6 +99,23 @@ class FingerprintConfig(RunConfig):
         if self.network.kind in ("capsules", "matrix") and len(self.network.widths) != 5:
             raise ValueError("network.widths must list five layers")
         return self
+
+    def ignored_keys(self) -> dict[str, str]:
+        kind = self.network.kind
+        of_capsules = "network.attention", "network.squash", "loss.triplet"
+        unused = {
+            "capsules": (),
+            "matrix": of_capsules,
+            "residual": (*of_capsules, "network.routing"),
+            "field": (*of_capsules, "network.routing", "scan"),
+        }[kind]
+        ignored = because(f"network.kind is {kind}", *unused, "training.bfloat16")
+        if kind != "capsules" or not self.network.attention or self.network.routing == 1:
+            ignored |= because("no attention capsules are routed", "protocol.against_capsnet")
+        if self.plugged:
+            own = "network.widths", "network.routing", "network.members"
+            ignored |= because("the plugin is the network", *of_capsules, *own)
+        return ignored
 
     @property
     def uses_triplets(self) -> bool:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bioml import ops
-from bioml.jobs.job import State
+from bioml.jobs.fitted import State
 from bioml.modalities.oct.segment import by_slabs
 
 _frangi = jax.jit(partial(ops.frangi, sigmas=(3.0, 4.5), contrast=0.1))

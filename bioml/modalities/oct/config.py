@@ -6,7 +6,7 @@ from pydantic import Field
 
 from bioml.data.volumes import Axes
 from bioml.modalities.oct.phantom import Shape
-from bioml.runtime.config import RunConfig, Settings
+from bioml.runtime.config import RunConfig, Settings, because
 from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=16, le=256, multiple_of=4)]
@@ -53,11 +53,12 @@ class Folds(Settings):
 
 
 class OctConfig(RunConfig):
+    JOB: ClassVar = "locate"
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"axes", "synthetic", "protocol"}
     TRAINING_KEYS: ClassVar = frozenset({"training", "blocks", "init_from"})
     ADJUSTABLE_KEYS: ClassVar = frozenset({"glands"})
     PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
-    PLUGIN_KEYS: ClassVar = {"init_from": None, "network.kind": "light"}
+    PLUGIN_KEYS: ClassVar = {"network.kind": "light"}
 
     modality: Literal["oct"] = "oct"
     axes: Axes = "yzx"
@@ -69,3 +70,10 @@ class OctConfig(RunConfig):
     blocks: Blocks = Blocks()
     training: Training = Training()
     init_from: str | None = None
+
+    def ignored_keys(self) -> dict[str, str]:
+        if self.plugged:
+            return because("the plugin is the network", "network", "training.bfloat16")
+        if self.network.kind == "frangi":
+            return because("network.kind is frangi", "network.width", *self.TRAINING_KEYS)
+        return {}

@@ -7,21 +7,20 @@ from functools import partial
 
 import jax
 import numpy as np
-from flax.traverse_util import unflatten_dict
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from bioml.data.acquisition import Pictures
 from bioml.data.images import to_picture
-from bioml.jobs.job import Fitted
+from bioml.data.pictures import Pictures
+from bioml.jobs.fitted import Fitted
 from bioml.modalities.oct.baseline import frangi_probabilities
 from bioml.modalities.oct.components import Component, large_components
 from bioml.modalities.oct.config import OctConfig
 from bioml.modalities.oct.scans import Scan, Slice
 from bioml.modalities.oct.segment import (
+    PluginUNet,
     binarize,
     by_slabs,
-    plugin_network,
     plugin_probabilities,
     unet_probabilities,
 )
@@ -106,8 +105,10 @@ class Findings:
     def _probabilities(self, bands: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
         if self.config.network.kind == "frangi":
             return frangi_probabilities(self.model.states["frangi"], bands, count)
-        variables = unflatten_dict(self.model.states["unet"], sep=".")
-        if self.config.plugin:
-            network = partial(plugin_probabilities, plugin_network(self.config), variables)
+        variables = self.model.states["unet"]
+        if self.config.plugged:
+            network = partial(
+                plugin_probabilities, PluginUNet(self.config.plugged.network), variables
+            )
             return by_slabs(network, bands, count)
         return unet_probabilities(jax.jit(fold_batch_norm)(variables), bands, count)

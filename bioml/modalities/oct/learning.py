@@ -12,17 +12,19 @@ import optax
 from jax import Array
 
 from bioml.data.samples import Sample, scratch_array
+from bioml.jobs.outcome import attempt, left_out_of_training, sort_out
 from bioml.modalities.oct.config import Blocks, OctConfig
 from bioml.modalities.oct.scans import open_scan
-from bioml.modalities.oct.segment import plugin_network
+from bioml.modalities.oct.segment import PluginUNet
 from bioml.models.unet3d import UNet3D, dice_loss
 from bioml.runtime.devices import on_devices
-from bioml.runtime.errors import AcquisitionError, InputError
+from bioml.runtime.errors import AcquisitionError
 from bioml.runtime.progress import progress
-from bioml.training.loop import Figures, Task, Variables, fit
+from bioml.training.loop import Metrics, Task, Variables, fit, require_same_network, validation_on
 
 Batch = tuple[np.ndarray, np.ndarray]
 _VALIDATION_BATCHES = 4
+_HARD = 1e6  # a gain that turns a sigmoid into a threshold
 
 
 class Bands(NamedTuple):
@@ -35,17 +37,13 @@ class Bands(NamedTuple):
 
 def load_bands(samples: Sequence[Sample], config: OctConfig, remarks: list[str]) -> list[Bands]:
     """Of the scans that can be read. The others join `remarks`."""
-
-    def load(sample: Sample) -> Bands | str:
-        try:
-            return _load(sample, config)
-        except AcquisitionError as failure:
-            return f"Left out of training: {sample.name}: {failure}"
-
-    loaded = on_devices(load, samples)
-    outcomes = [next(loaded) for _ in progress(samples, "Flattening scans")]
-    remarks += [outcome for outcome in outcomes if isinstance(outcome, str)]
-    return [outcome for outcome in outcomes if isinstance(outcome, Bands)]
+    # Every host reads every scan, since bands are too large to send.
+    loaded = on_devices(partial(attempt, partial(_load, config=config)), samples)
+    bands, failures = sort_out(
+        samples, (next(loaded) for _ in progress(samples, "Flattening scans"))
+    )
+    remarks += left_out_of_training(failures)
+    return list(bands.values())
 
 
 def train_unet(
@@ -57,22 +55,21 @@ def train_unet(
 ) -> Variables:
     dtype = jnp.bfloat16 if config.training.bfloat16 else jnp.float32
     unet = UNet3D(config.network.width, config.network.kind == "light", dtype)
-    model: Any = plugin_network(config) if config.plugin else unet
-    side = 16 if config.plugin else 4
-    fresh = jax.jit(model.init)(jax.random.key(config.seed), jnp.zeros((1, side, side, side)))
-    if start and jax.tree.map(np.shape, start) != jax.tree.map(np.shape, fresh):
-        raise InputError(
-            f"init_from: {config.init_from} has another network: "
-            "set network.kind and .width as in it"
-        )
+    model: Any = PluginUNet(config.plugged.network) if config.plugged else unet
+    example = jnp.zeros((1, 16, config.band.depth, 16) if config.plugged else (1, 4, 4, 4))
+    variables = dict(jax.jit(model.init)(jax.random.key(config.seed), example))
+    if start:
+        variables = require_same_network(start, variables, "network.kind and .width")
     draw = partial(_draw_batch, config.blocks.side, config.training.batch)
     rng = np.random.default_rng(config.seed)
+    batches = [draw(validation, rng) for _ in range(_VALIDATION_BATCHES)] if validation else []
     task = Task(
-        start or fresh,
+        variables,
         partial(forward, model, config.blocks),
         partial(draw, training),
         partial(augment, config.blocks),
-        [draw(validation, rng) for _ in range(_VALIDATION_BATCHES if validation else 0)],
+        validation_on(batches, partial(forward, model, config.blocks)),
+        tuned=not config.plugged,
     )
     return fit(task, config.training, config.seed, workdir)
 
@@ -82,14 +79,17 @@ def forward(
     settings: Blocks,
     variables: Variables,
     batch: tuple[Array, Array],
-    training: bool,
-) -> tuple[Figures, Variables]:
+    key: Array | None,
+) -> tuple[Metrics, Variables]:
     values, mask = (array.astype(jnp.float32) for array in batch)
-    logits, changed = model.apply(variables, values, training=training, mutable=["batch_stats"])
-    logits = jnp.asarray(logits)
+    if isinstance(model, PluginUNet):
+        logits, changed = model.apply(variables, values, key)
+    else:
+        training = key is not None
+        logits, changed = model.apply(variables, values, training=training, mutable=["batch_stats"])
     loss = dice_loss(logits, mask)
     loss += settings.cross_entropy * optax.sigmoid_binary_cross_entropy(logits, mask).mean()
-    return {"loss": loss, "dice": 1 - dice_loss(1e6 * logits, mask)}, dict(changed)
+    return {"loss": loss, "dice": 1 - dice_loss(_HARD * logits, mask)}, dict(changed)
 
 
 def augment(settings: Blocks, key: Array, batch: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -23,6 +23,7 @@ from bioml.modalities.oct.surface import flatten
 from bioml.runtime.errors import AcquisitionError
 
 _SMALLEST_SIDE = 9
+_LOSSY = ".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".heic", ".heif", ".avif"
 _STEP = 128  # B-scans are padded to multiples of this, so that few shapes are ever compiled.
 
 
@@ -83,7 +84,7 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
 
 def _is_jpeg(file_or_folder: Path) -> bool:
     files = [file_or_folder, *file_or_folder.glob("*")]
-    return any(file.suffix.lower() in (".jpg", ".jpeg") for file in files)
+    return any(file.suffix.lower() in _LOSSY for file in files)
 
 
 def _as_mask(plane: np.ndarray) -> Bool[np.ndarray, "z x"]:

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,11 @@ from jaxtyping import Bool, Float
 from more_itertools import chunked, peekable
 from skimage.filters import threshold_otsu
 
-from bioml.modalities.oct.config import OctConfig
-from bioml.models.adapter import Adapter
+from bioml.models.adapter import Adapter, Variables
 from bioml.models.unet3d_stream import LAG, REACH, Stream, Weights, advance, start_stream
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.devices import on_devices
+from bioml.runtime.errors import InputError
 
 Plane = Float[np.ndarray, "depth x"]
 
@@ -27,7 +27,9 @@ OTSU_BLOCK = 80
 _PLANES_AT_ONCE = 32
 _WIDEST_TILE = 512
 _STEP = 64  # Widths are multiples of this, so that few shapes are ever compiled.
-_HALO, _SLAB = 20, 56
+_HALO = 20
+_SLAB = 56
+_PLUGIN_STEP = 16  # A plug-in's widths are multiples of this, so that it can pool four times.
 
 
 def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> Iterator[Plane]:
@@ -53,10 +55,8 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
     def outputs() -> Iterator[Plane]:
         for group in chunked(padded, _PLANES_AT_ONCE):
             slab = np.pad(group, ((0, 0), (0, 0), (MARGIN, padded_width - width - MARGIN)))
-            joined, results = (
-                np.empty_like(slab),
-                on_devices(partial(run, slab), range(len(starts))),
-            )
+            joined = np.empty_like(slab)
+            results = on_devices(partial(run, slab), range(len(starts)))
             for start, result in zip(starts, results, strict=True):
                 skip = REACH if start else 0
                 joined[..., start + skip : start + tile] = result[..., skip:]
@@ -78,23 +78,30 @@ def by_slabs(
         window = window[_SLAB:]
 
 
-def plugin_network(config: OctConfig) -> Adapter:
-    return Adapter(config.plugged.part, _with_channel, _without_channel)
+@dataclass(frozen=True)
+class PluginUNet:
+    """A user's module, on blocks without a channel axis."""
+
+    adapter: Adapter
+
+    def init(self, key: Array, blocks: Array) -> Variables:
+        return {"params": {}, **self.adapter.init(key, blocks[..., None])}
+
+    def apply(
+        self, variables: Variables, blocks: Array, key: Array | None = None
+    ) -> tuple[Array, Variables]:
+        logits, changed = self.adapter.apply(variables, blocks[..., None], key)
+        if logits.size != blocks.size:
+            raise InputError("the plugin must give one logit for each voxel: mend it")
+        return logits.reshape(blocks.shape), changed
 
 
 @partial(jax.jit, static_argnums=0)
-def plugin_probabilities(network: Adapter, variables: Any, slab: Array) -> Array:
+def plugin_probabilities(network: PluginUNet, variables: Variables, slab: Array) -> Array:
     width = slab.shape[2]
-    padded = jnp.pad(slab, ((0, 0), (0, 0), (0, -width % 16)))  # for the module's pooling
-    return jax.nn.sigmoid(network.apply(variables, padded[None])[0, ..., :width])
-
-
-def _with_channel(blocks: Array) -> Array:
-    return blocks[..., None]
-
-
-def _without_channel(logits: Array) -> Array:
-    return logits.reshape(logits.shape[:4])
+    padded = jnp.pad(slab, ((0, 0), (0, 0), (0, -width % _PLUGIN_STEP)))
+    logits, _ = network.apply(variables, padded[None])
+    return jax.nn.sigmoid(logits[0, ..., :width])
 
 
 def binarize(

@@ -1,14 +1,14 @@
 """The keys of a palm config. The defaults are the paper's."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from bioml.jobs.match.config import MatchConfig
-from bioml.jobs.match.stages import Projection
+from bioml.jobs.match.projections import Projection
 from bioml.modalities.palm.roi import Roi
-from bioml.runtime.config import Settings
+from bioml.runtime.config import Settings, because
 
 
 class Lighting(Settings):
@@ -45,14 +45,40 @@ class Alignment(Settings):
     stiffness: int = Field(default=4, ge=0, le=512)
 
 
+_SECTIONS_BY_FEATURES = {
+    "gabor": {"lighting", "gabor", "projection"},
+    "pixels": {"lighting", "projection"},
+    "code": {"code", "alignment"},
+    "embedding": set(),
+}
+
+
 class PalmConfig(MatchConfig):
-    """`features` picks the recipe: `code` and `alignment`, or else the three sections above."""
+    """`features` picks the recipe, and with it the sections that count."""
+
+    FEATURE_KEYS: ClassVar = "features", "lighting", "gabor", "projection", "code", "alignment"
+    FINDER_KEYS: ClassVar = ("roi",)
 
     modality: Literal["palm"] = "palm"
     roi: Roi = Roi()
-    features: Literal["gabor", "pixels", "code"] = "gabor"
+    features: Literal["gabor", "pixels", "code", "embedding"] = "gabor"
     lighting: Lighting = Lighting()
     gabor: Gabor = Gabor()
     projection: Projection = Projection()
     code: Code = Code()
     alignment: Alignment = Alignment()
+
+    @property
+    def asks_for_embedding(self) -> bool:
+        return self.features == "embedding"
+
+    def ignored_keys(self) -> dict[str, str]:
+        ignored = super().ignored_keys() | self.projection.ignored_keys()
+        if not self.lighting.enabled:
+            others = (f"lighting.{key}" for key in Lighting.model_fields if key != "enabled")
+            ignored |= because("lighting.enabled is false", *others)
+        if self.roi.method == "circle":
+            ignored |= because("roi.method is circle", "roi.side", "roi.offset")
+        sections = set[str]().union(*_SECTIONS_BY_FEATURES.values())
+        unused = sections - _SECTIONS_BY_FEATURES[self.features]
+        return ignored | because(f"features is {self.features}", *unused)

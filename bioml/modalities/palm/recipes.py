@@ -7,33 +7,31 @@ from jax import Array
 from PIL import Image
 
 from bioml import ops
-from bioml.data.acquisition import Acquisition
 from bioml.data.images import to_picture
-from bioml.jobs.job import State
-from bioml.jobs.match.modality import matching_modality
-from bioml.jobs.match.stages import EUCLIDEAN, projection_stage
-from bioml.jobs.pipeline import Comparison, Recipe, Stage
+from bioml.jobs.fitted import State
+from bioml.jobs.match.comparisons import EUCLIDEAN
+from bioml.jobs.match.projections import projection_stage
+from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
 from bioml.modalities.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
-from bioml.modalities.palm.databases import LAYOUTS
-from bioml.modalities.palm.roi import SIZE, draw_roi, extract_roi
-from bioml.modalities.palm.synthetic import synthesize
+from bioml.modalities.palm.roi import SIZE, acquire, draw_roi
 from bioml.ops.orientation import VALID
 
 
-def make_recipe(config: PalmConfig) -> Recipe:
-    acquisition = Acquisition(config.roi, extract_roi, draw_roi, shape=(SIZE, SIZE))
+def make_acquisition(config: PalmConfig) -> Acquisition:
+    return Acquisition(config.roi, acquire, draw_roi, (SIZE, SIZE), in_workers=True)
+
+
+def make_recipe(config: PalmConfig, acquisition: Acquisition) -> Recipe:
     if config.features == "code":
-        code = Stage("orientation code", config.code, _codes, _draw_code)
-        return Recipe(acquisition, (code,), Comparison(config.alignment, _match_codes, (16, 256)))
+        code = Stage("orientation code", config.code, _codes, _draw_code, tuned=True)
+        comparison = Comparison(config.alignment, _match_codes, (16, 256), tuned=True)
+        return Recipe(acquisition, (code,), comparison)
     stages = []
     if config.lighting.enabled:
-        stages.append(Stage("lighting", config.lighting, _lighting, _draw_stretched))
+        stages.append(Stage("lighting", config.lighting, _lighting, _draw_stretched, tuned=True))
     if config.features == "gabor":
-        stages.append(Stage("gabor", config.gabor, _gabor, _draw_bank))
+        stages.append(Stage("gabor", config.gabor, _gabor, _draw_bank, tuned=True))
     return Recipe(acquisition, (*stages, projection_stage(config.projection)), EUCLIDEAN)
-
-
-PALM = matching_modality(PalmConfig, make_recipe, synthesize, LAYOUTS)
 
 
 def _lighting(settings: Lighting, _: State, roi: Array) -> Array:

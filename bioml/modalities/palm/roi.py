@@ -9,6 +9,9 @@ from pydantic import Field
 from scipy import ndimage
 
 from bioml.data.images import resize, to_picture
+from bioml.jobs.fitted import State
+from bioml.jobs.outcome import Outcome
+from bioml.jobs.recipe import Size
 from bioml.modalities.palm.keypoints import quarter_turn
 from bioml.modalities.palm.outline import CONVINCING_SUPPORT, Hand, find_hand
 from bioml.runtime.config import Settings
@@ -27,12 +30,22 @@ class Roi(Settings):
     offset: float = Field(default=0.22, ge=0, le=1)
 
 
-def extract_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "128 128"]:
+def acquire(settings: Roi, _: State, image: Float[np.ndarray, "h w"], size: Size) -> Outcome:
     """Cut the ROI from a whole hand, or resize a ready-made one."""
-    return _extract(settings, image)[0]
+    roi, hand = _extract(settings, image)
+    if hand is None:
+        return Outcome(roi if size == roi.shape else resize(image, *size))
+    square = _square(settings, hand)
+    if size != roi.shape:
+        roi = _cut(image, *square, size)
+    names = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
+    points = np.r_[hand.key_points, _corners(*square)].tolist()
+    return Outcome(roi, hand.support, {n: (x, y) for n, (y, x) in zip(names, points, strict=True)})
 
 
-def draw_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> dict[str, UInt8[np.ndarray, "..."]]:
+def draw_roi(
+    settings: Roi, _: State, image: Float[np.ndarray, "h w"]
+) -> dict[str, UInt8[np.ndarray, "..."]]:
     """The ROI, and the image with the outline, landmarks and square that were found in it."""
     roi, hand = _extract(settings, image)
     zoom = min(1.0, _OVERLAY_SIDE / max(image.shape))
@@ -52,9 +65,7 @@ def draw_roi(settings: Roi, image: Float[np.ndarray, "h w"]) -> dict[str, UInt8[
             pen.circle(on_screen(hand.centre), zoom * hand.radius, outline="lime", width=2)
         for point in hand.key_points:
             pen.circle(on_screen(point), 4, fill="red")
-        centre, across = _square(settings, hand)
-        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ [across, quarter_turn(across)]
-        pen.polygon(on_screen(centre + corners / 2), outline="cyan", width=2)
+        pen.polygon(on_screen(_corners(*_square(settings, hand))), outline="cyan", width=2)
     return {"overlay": np.asarray(overlay), "roi": to_picture(roi)}
 
 
@@ -66,13 +77,14 @@ def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]
     if max(image.shape) <= 1.15 * min(image.shape):
         whole = resize(image, SIZE, SIZE)
         # A ROI may reach a little past the hand. In a larger image that would be a whole palm.
-        middle = [resize(whole[12:-12, 12:-12], SIZE, SIZE)] * (max(image.shape) <= 2 * SIZE)
-        if any(
-            _is_skin(square, edge_to_edge=True) for square in (whole, *middle)
-        ) and not _shows_a_hand(whole, image):
+        squares = [whole]
+        if max(image.shape) <= 2 * SIZE:
+            squares.append(resize(whole[12:-12, 12:-12], SIZE, SIZE))
+        is_skin = any(_is_skin(square, edge_to_edge=True) for square in squares)
+        if is_skin and not _shows_a_hand(whole, image):
             return whole, None
     hand = find_hand(image)
-    roi = _cut(image, *_square(settings, hand))
+    roi = _cut(image, *_square(settings, hand), (SIZE, SIZE))
     if not _is_skin(roi, edge_to_edge=False):
         raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
     return roi, hand
@@ -94,18 +106,23 @@ def _square(settings: Roi, hand: Hand) -> tuple[np.ndarray, np.ndarray]:
         # A circle has no direction, so the key points give it one.
         return hand.centre, (right - left) / np.hypot(*(right - left)) * np.sqrt(2) * hand.radius
     down = -quarter_turn(right - left)
-    return (left + right) / 2 + (settings.offset + settings.side / 2) * down, settings.side * (
-        right - left
-    )
+    centre = (left + right) / 2 + (settings.offset + settings.side / 2) * down
+    return centre, settings.side * (right - left)
 
 
-def _cut(image: np.ndarray, centre: np.ndarray, across: np.ndarray) -> np.ndarray:
+def _corners(centre: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Clockwise from the top left, when the fingers point up."""
+    signs = np.array([(-1, 1), (1, 1), (1, -1), (-1, -1)])
+    return centre + signs @ [across, quarter_turn(across)] / 2
+
+
+def _cut(image: np.ndarray, centre: np.ndarray, across: np.ndarray, size: Size) -> np.ndarray:
     # Sampling at no less than the image's own resolution, then shrinking, avoids aliasing.
-    size = SIZE * int(np.ceil(np.hypot(*across) / SIZE))
-    steps = np.stack([-quarter_turn(across), across], axis=1) / size
-    first = centre - steps @ np.full(2, (size - 1) / 2)
-    square = ndimage.affine_transform(image, steps, first, (size, size), order=1, mode="nearest")
-    return resize(square, SIZE, SIZE)
+    side = max(size) * int(np.ceil(np.hypot(*across) / max(size)))
+    steps = np.stack([-quarter_turn(across), across], axis=1) / side
+    first = centre - steps @ np.full(2, (side - 1) / 2)
+    square = ndimage.affine_transform(image, steps, first, (side, side), order=1, mode="nearest")
+    return resize(square, *size)
 
 
 def _is_skin(square: Float[np.ndarray, "128 128"], *, edge_to_edge: bool) -> bool:

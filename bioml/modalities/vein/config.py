@@ -1,11 +1,11 @@
 """The keys of a vein config. The defaults are the paper's."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from bioml.jobs.match.config import MatchConfig
-from bioml.runtime.config import Settings
+from bioml.runtime.config import Settings, because
 
 
 class SparseCoding(Settings):
@@ -58,12 +58,35 @@ class Alignment(Settings):
 
 
 class VeinConfig(MatchConfig):
-    """`features` names the one of the three sections after it that counts."""
+    """`features` names the section that counts."""
+
+    FEATURE_KEYS: ClassVar = "features", "curvature", "lbp", "lines", "alignment"
+    FINDER_KEYS: ClassVar = ("finger",)
 
     modality: Literal["vein"] = "vein"
     finger: Finger = Finger()
-    features: Literal["curvature", "lbp", "lines"] = "curvature"
+    features: Literal["curvature", "lbp", "lines", "embedding"] = "curvature"
     curvature: Curvature = Curvature()
     lbp: Patterns = Patterns()
     lines: Lines = Lines()
     alignment: Alignment = Alignment()
+
+    @property
+    def asks_for_embedding(self) -> bool:
+        return self.features == "embedding"
+
+    def ignored_keys(self) -> dict[str, str]:
+        unused = {"curvature", "lbp", "lines"} - {self.features}
+        unused |= {
+            "curvature": {"alignment.stiffness"},
+            "lbp": {"alignment.stiffness", "alignment.across", "alignment.along"},
+            "lines": set(),
+            "embedding": {"alignment"},
+        }[self.features]
+        ignored = super().ignored_keys() | because(f"features is {self.features}", *unused)
+        method = f"finger.method is {self.finger.method}"
+        if self.finger.method != "sr-ls":
+            ignored |= because(method, "finger.sparse", "finger.level_set")
+        if self.finger.method == "none":
+            ignored |= because(method, "finger.unroll")
+        return ignored

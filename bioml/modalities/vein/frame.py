@@ -34,6 +34,15 @@ class Frame(NamedTuple):
         top, bottom = (np.interp(columns, np.arange(COLUMNS), side) for side in sides)
         return np.pad(np.rot90((rows > top) & (rows < bottom), -self.turns), self.border)
 
+    def in_raw_image(self, down: float, across: float) -> tuple[float, float]:
+        """The (x, y) of a place given as shares of this frame's height and width."""
+        height, width = self.image.shape
+        if self.turns:
+            height, width = width, height
+            down, across = across, 1 - down
+        top, left = self.border[:, 0]
+        return float(left + across * width - 0.5), float(top + down * height - 0.5)
+
 
 def check_picture(image: Float[np.ndarray, "h w"]) -> None:
     if min(image.shape) < _SMALLEST:

@@ -9,61 +9,49 @@ import numpy as np
 from jax import Array
 
 from bioml import ops
-from bioml.data.acquisition import Acquisition, stretched
 from bioml.data.images import resize, to_picture
-from bioml.jobs.job import State
-from bioml.jobs.match.modality import matching_modality
-from bioml.jobs.pipeline import Comparison, Recipe, Stage
+from bioml.data.pictures import stretched
+from bioml.jobs.fitted import State
+from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
 from bioml.modalities.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
-from bioml.modalities.vein.databases import LAYOUTS
 from bioml.modalities.vein.roi import (
     HEIGHT,
     SHAPE,
     WIDTH,
+    acquire,
     draw_finger,
-    extract_roi,
     finger_mask,
+    ready_made,
     show_roi,
 )
 from bioml.modalities.vein.sparse import fit_segmenter
-from bioml.modalities.vein.synthetic import synthesize
 
 
-def make_recipe(config: VeinConfig) -> Recipe:
-    acquisition = Acquisition(
+def make_acquisition(config: VeinConfig) -> Acquisition:
+    return Acquisition(
         config.finger,
-        extract_roi,
+        acquire,
         draw_finger,
-        show=show_roi,
+        SHAPE,
         image=_finger_alone,
-        shape=SHAPE,
+        show=show_roi,
+        ready_made=ready_made,
         segment=finger_mask,
-        fit=fit_segmenter if config.finger.method == "sr-ls" else None,
-        uses_jax=True,
+        fit=partial(fit_segmenter, config.finger) if config.finger.method == "sr-ls" else None,
     )
-    compare = partial(Comparison, config.alignment)
-    stage, comparison = {
-        "curvature": (
-            Stage(
-                "centre lines", config.curvature, _centre_lines, lambda veins: veins * np.uint8(255)
-            ),
-            compare(_match_centre_lines, (32, 32)),
-        ),
-        "lbp": (
-            Stage("patterns", config.lbp, _patterns, lambda views: stretched(views[0].T)),
-            compare(_match_patterns, (128, 256)),
-        ),
-        "lines": (
-            Stage("descriptors", config.lines, _descriptors, _draw_descriptors),
-            compare(_match_descriptors, (8, 256)),
-        ),
-    }[config.features]
+
+
+def make_recipe(config: VeinConfig, acquisition: Acquisition) -> Recipe:
+    if config.features == "curvature":
+        stage = Stage("centre lines", config.curvature, _centre_lines, stretched, tuned=True)
+        comparison = Comparison(config.alignment, _match_centre_lines, (32, 32), tuned=True)
+    elif config.features == "lbp":
+        stage = Stage("patterns", config.lbp, _patterns, _draw_patterns, tuned=True)
+        comparison = Comparison(config.alignment, _match_patterns, (128, 256), tuned=True)
+    else:
+        stage = Stage("descriptors", config.lines, _descriptors, _draw_descriptors, tuned=True)
+        comparison = Comparison(config.alignment, _match_descriptors, (8, 256), tuned=True)
     return Recipe(acquisition, (stage,), comparison)
-
-
-VEIN = matching_modality(
-    VeinConfig, make_recipe, synthesize, LAYOUTS, headline=("dice", "tp", "fp")
-)
 
 
 def _finger_alone(roi: Array | np.ndarray) -> Array | np.ndarray:
@@ -114,8 +102,13 @@ def _both_ways(images: Array) -> Array:
 
 def _best_view(settings: Alignment, match: Callable[[Array], Array], views: Array) -> Array:
     """Taper tells the tip from the root on most fingers, but not on all: so try both ends."""
-    views = views[: 1 + settings.both_ways]
+    if not settings.both_ways:
+        views = views[:1]
     return match(jnp.concatenate(views)).reshape(*views.shape[:2], -1).max(axis=0)
+
+
+def _draw_patterns(views: np.ndarray) -> np.ndarray:
+    return stretched(views[0].T)
 
 
 def _draw_descriptors(descriptors: np.ndarray) -> np.ndarray:

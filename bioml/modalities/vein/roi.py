@@ -8,9 +8,11 @@ from jaxtyping import Bool, Float
 from scipy import ndimage
 
 from bioml import ops
-from bioml.data.acquisition import Pictures, stretched
 from bioml.data.images import resize, to_picture
-from bioml.jobs.job import State
+from bioml.data.pictures import Pictures, stretched
+from bioml.jobs.fitted import State
+from bioml.jobs.outcome import Outcome
+from bioml.jobs.recipe import Size
 from bioml.modalities.vein import sparse
 from bioml.modalities.vein.config import Finger
 from bioml.modalities.vein.frame import Frame, check_picture, level_frame
@@ -20,25 +22,38 @@ from bioml.runtime.errors import AcquisitionError
 
 SHAPE = HEIGHT, WIDTH = 96, 160
 _KEPT = 0.96  # of the finger's width: its very edges show the background
+_CORNERS = "top_left", "top_right", "bottom_right", "bottom_left"
 
 Sides = Float[np.ndarray, "2 columns"]
 _trace = tuned_jit(trace)
 
 
-def extract_roi(
-    settings: Finger, image: Float[np.ndarray, "h w"], state: State | None = None
-) -> Float[np.ndarray, "2 96 160"]:
-    """The ROI's grey levels, and 1 where they show the finger."""
+def acquire(settings: Finger, state: State, image: Float[np.ndarray, "h w"], size: Size) -> Outcome:
+    """The ROI is two planes: its grey levels, and 1 where they show the finger."""
     if settings.method == "none":
         check_picture(image)
-        level = np.rot90(image, int(image.shape[0] > image.shape[1]))
-        return np.stack([resize(level, *SHAPE), np.ones(SHAPE, np.float32)])
+        return Outcome(np.stack([resize(_level(image), *size), np.ones(size, np.float32)]))
     frame = level_frame(image)
-    return _straighten(frame, _find_sides(settings, frame, state)[0], settings.unroll)
+    sides = _find_sides(settings, frame, state)[0]
+    roi, corners = _straighten(frame, sides, settings.unroll, size)
+    landmarks = {name: frame.in_raw_image(*c) for name, c in zip(_CORNERS, corners, strict=True)}
+    return Outcome(roi, float(frame.edges.strength), landmarks)
+
+
+def ready_made(
+    _: Finger, image: Float[np.ndarray, "h w"], size: Size
+) -> Float[np.ndarray, "2 y x"]:
+    """Black is where it shows no finger. The nearest grey fills that, so that it makes no edge."""
+    check_picture(image)
+    image = _level(image)
+    valid = image > 0
+    nearest = ndimage.distance_transform_edt(~valid, return_distances=False, return_indices=True)
+    planes = resize(image[tuple(nearest)], *size), resize(valid.astype(np.float32), *size) > 0.5
+    return np.stack(planes).astype(np.float32)
 
 
 def finger_mask(
-    settings: Finger, image: Float[np.ndarray, "h w"], state: State | None = None
+    settings: Finger, state: State, image: Float[np.ndarray, "h w"]
 ) -> Bool[np.ndarray, "h w"]:
     if settings.method == "none":
         return np.ones(image.shape, bool)
@@ -46,16 +61,18 @@ def finger_mask(
     return frame.mask(_find_sides(settings, frame, state)[0])
 
 
-def draw_finger(
-    settings: Finger, image: Float[np.ndarray, "h w"], state: State | None = None
-) -> Pictures:
+def draw_finger(settings: Finger, state: State, image: Float[np.ndarray, "h w"]) -> Pictures:
+    pictures = {}
     if settings.method == "none":
-        mask, roi, pictures = finger_mask(settings, image), extract_roi(settings, image), {}
+        mask = finger_mask(settings, state, image)
+        roi = acquire(settings, state, image, SHAPE).value
     else:
         frame = level_frame(image)
         sides, steps = _find_sides(settings, frame, state)
-        mask, roi = frame.mask(sides), _straighten(frame, sides, settings.unroll)
-        pictures = _draw_steps(frame, steps) if steps else {}
+        mask = frame.mask(sides)
+        roi, _ = _straighten(frame, sides, settings.unroll, SHAPE)
+        if steps:
+            pictures = _draw_steps(frame, steps)
     return pictures | {
         "overlay": _outlined(image, mask),
         "mask": mask * np.uint8(255),
@@ -71,9 +88,11 @@ def show_roi(roi: Float[np.ndarray, "2 96 160"]) -> np.ndarray:
     return to_picture(valid * (0.5 + ratio / (8 * np.median(np.abs(ratio)) + 1e-3)))
 
 
-def _find_sides(
-    settings: Finger, frame: Frame, state: State | None
-) -> tuple[Sides, sparse.Steps | None]:
+def _level(roi: np.ndarray) -> np.ndarray:
+    return np.rot90(roi) if roi.shape[0] > roi.shape[1] else roi
+
+
+def _find_sides(settings: Finger, frame: Frame, state: State) -> tuple[Sides, sparse.Steps | None]:
     if settings.method == "sr-ls":
         steps = jax.device_get(sparse.segment(settings, state, frame.canvas, frame.edges))
         return steps.sides, steps
@@ -85,19 +104,27 @@ def _find_sides(
     return ndimage.median_filter(rows, (1, 9)), None
 
 
-def _straighten(frame: Frame, sides: Sides, unroll: float) -> Float[np.ndarray, "2 96 160"]:
-    """Columns span the frame's length along the finger's axis; rows span the finger's width.
+def _straighten(
+    frame: Frame, sides: Sides, unroll: float, size: Size
+) -> tuple[Float[np.ndarray, "2 y x"], Float[np.ndarray, "4 2"]]:
+    """The ROI, and its corners as shares of the frame's height and width.
 
+    Columns span the frame's length along the finger's axis; rows span the finger's width.
     Straight lines stand in for the sides, so that a flaw in the mask does not bend the veins.
     """
     image = frame.image
+    roi_height, roi_width = size
     widths = sides[1] - sides[0]
     shaft = widths > max(0.6 * np.percentile(widths, 75), 4)
     if shaft.sum() < COLUMNS // 4:
         raise AcquisitionError("too little of a finger is in view")
     # Shrinking first keeps a large image from aliasing.
     shrink = min(
-        1, max(2 * WIDTH / image.shape[1], 1.4 * HEIGHT / len(image) * ROWS / widths[shaft].mean())
+        1,
+        max(
+            2 * roi_width / image.shape[1],
+            1.4 * roi_height / len(image) * ROWS / widths[shaft].mean(),
+        ),
     )
     image = resize(image, *np.round(shrink * np.array(image.shape)))
     height, width = image.shape
@@ -105,21 +132,23 @@ def _straighten(frame: Frame, sides: Sides, unroll: float) -> Float[np.ndarray, 
     y = (sides + 0.5) / ROWS * height
     slope, middle = np.polyfit(x[shaft], y.mean(axis=0)[shaft], 1)
     axis = np.exp(1j * np.arctan(slope))
-    along = ((np.arange(WIDTH) + 0.5) / WIDTH - 0.5) * width
+    along = ((np.arange(roi_width) + 0.5) / roi_width - 0.5) * width
     upper, lower = (
         np.polyval(np.polyfit(side.real, side.imag, 1), along)
         for side in (x + 1j * (y - middle))[:, shaft] / axis
     )
-    across = (np.arange(HEIGHT)[:, None] + 0.5) / HEIGHT * 2 - 1
+    across = (np.arange(roi_height)[:, None] + 0.5) / roi_height * 2 - 1
     if unroll:
         across = np.sin(across * np.radians(unroll)) / np.sin(np.radians(unroll))
     places = (along + 0.5j * (upper + lower + _KEPT * across * (lower - upper))) * axis
     rows, columns = places.imag + middle, places.real + width / 2
-    smooth = ndimage.gaussian_filter(image, 0.4 * width / WIDTH * min(1, 2 * WIDTH / width))
+    smooth = ndimage.gaussian_filter(image, 0.4 * width / roi_width * min(1, 2 * roi_width / width))
     grey = ndimage.map_coordinates(smooth, [rows - 0.5, columns - 0.5], order=1, mode="nearest")
     top, bottom = (np.interp(places.real, x, side) for side in y)
     valid = (rows > np.maximum(top, 0)) & (rows < np.minimum(bottom, height))
-    return np.stack([grey, valid & (columns > 0) & (columns < width)]).astype(np.float32)
+    valid &= (columns > 0) & (columns < width)
+    corners = np.stack([rows / height, columns / width], axis=-1)[[0, 0, -1, -1], [0, -1, -1, 0]]
+    return np.stack([grey, valid]).astype(np.float32), corners
 
 
 def _draw_steps(frame: Frame, steps: sparse.Steps) -> Pictures:

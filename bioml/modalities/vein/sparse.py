@@ -1,6 +1,5 @@
 """SR-LS: an SVM on the pixels' sparse codes gives a coarse mask, and a level set refines it."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,12 +14,12 @@ from bioml import ops
 from bioml.data.images import resize
 from bioml.data.protocols import evenly_by_subject, group_by
 from bioml.data.samples import Sample
-from bioml.jobs.job import State
+from bioml.jobs.fitted import State
+from bioml.jobs.recipe import TrainingSet
 from bioml.modalities.vein.config import Finger
 from bioml.modalities.vein.frame import level_frame
 from bioml.modalities.vein.outline import CANVAS, Edges, trace
 from bioml.runtime.compiling import tuned_jit
-from bioml.runtime.devices import on_devices
 from bioml.runtime.errors import AcquisitionError, InputError
 
 _STRIDE = 3  # The coarse mask codes one pixel in nine.
@@ -49,17 +48,18 @@ def segment(
     return Steps(coarse, solved.mask, solved.field, trace(canvas, edges, solved.mask))
 
 
-def fit_segmenter(settings: Finger, samples: Sequence[Sample]) -> tuple[State, list[str]]:
+def fit_segmenter(settings: Finger, data: TrainingSet) -> State:
     """Learn from the rows with masks if there are any, and otherwise from traced outlines."""
-    marked = [sample for sample in samples if sample.mask is not None]
-    chosen = evenly_by_subject(marked or samples, _MOST_IMAGES)
-    outcomes = dict(zip(chosen, on_devices(_labelled_pixels, chosen), strict=True))
-    remarks = [
-        f"Left out of training: {s.name}: {o}" for s, o in outcomes.items() if isinstance(o, str)
-    ]
-    usable = {s: o for s, o in outcomes.items() if isinstance(o, np.ndarray)}
+    whole = [sample for sample in data.samples if not sample.is_roi]
+    if not whole:
+        raise InputError(
+            "SR-LS cannot learn from ROIs: set finger.method=none, or give whole images"
+        )
+    marked = [sample for sample in whole if sample.mask is not None]
+    chosen = evenly_by_subject(marked or whole, _MOST_IMAGES)
+    usable = data.each(_labelled_pixels, chosen, "Reading fingers")
     if not usable:
-        raise InputError(f"training needs an image with a finger in it. {remarks[0]}")
+        raise data.too_few("an image with a finger in it")
     pixels = np.stack(list(usable.values()))
     state = {"mean": pixels.mean(axis=(0, 1, 2)), "scale": pixels.std(axis=(0, 1, 2)) + 1e-6}
     subjects = list(group_by(usable, lambda s: s.subject).values())[: settings.sparse.subjects]
@@ -80,7 +80,7 @@ def fit_segmenter(settings: Finger, samples: Sequence[Sample]) -> tuple[State, l
     )
     state["dictionary"] = atoms / (np.linalg.norm(atoms, axis=1, keepdims=True) + 1e-12)
     svm = _fit_svm(settings, state, pixels)
-    return state | {"weights": np.asarray(svm.weights), "bias": np.asarray(svm.bias)[None]}, remarks
+    return state | {"weights": np.asarray(svm.weights), "bias": np.asarray(svm.bias)[None]}
 
 
 @partial(tuned_jit, static_argnums=0)
@@ -104,16 +104,14 @@ def _features(canvas: ArrayLike, polarity: ArrayLike) -> Array:
 _trace = tuned_jit(trace)
 
 
-def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"] | str:
-    """Features of finger pixels and of background pixels; or why there are none."""
-    try:
-        image = sample.read()
-        frame = level_frame(image)
-        mask = None if sample.mask is None else sample.read_mask(image.shape)
-    except AcquisitionError as failure:
-        return str(failure)
-    if mask is None:
+def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"]:
+    """Features of finger pixels and of background pixels."""
+    image = sample.read()
+    frame = level_frame(image)
+    if sample.mask is None:
         mask = frame.mask(np.asarray(_trace(frame.canvas, frame.edges)))
+    else:
+        mask = sample.read_mask(image.shape)
     finger = resize(np.rot90(mask, frame.turns).astype(np.float32), *CANVAS) > 0.5
     (top, _), (bottom, _) = frame.edges.lines.astype(int)
     if sample.mask is not None and finger[top:bottom, CANVAS[1] // 2].mean() < 0.1:
@@ -125,9 +123,7 @@ def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"] | str:
     if sample.mask is None:
         classes = [ndimage.minimum_filter(part, 2 * _DOUBT + 1) for part in classes]
     if not all(part.any() for part in classes):
-        return "its mask leaves no background"
-    features, rng = (
-        np.asarray(_features(frame.canvas, frame.edges.polarity)),
-        np.random.default_rng(0),
-    )
+        raise AcquisitionError("its mask leaves no background")
+    features = np.asarray(_features(frame.canvas, frame.edges.polarity))
+    rng = np.random.default_rng(0)
     return np.stack([rng.choice(features[part], _PIXELS) for part in classes])

@@ -1,0 +1,42 @@
+"""Check that an image is a subject's."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from bioml.cli import arguments
+from bioml.runtime.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_gallery(parser)
+    parser.add_argument("--subject", required=True, help="the subject's name")
+    arguments.add_decision(parser)
+    arguments.add_json(parser)
+    arguments.add_inputs(parser)
+
+
+def run(args: Namespace) -> int:
+    from bioml.api.gallery import Gallery
+
+    files, overrides = arguments.inputs(args)
+    if len(files) > 1 or Path(files[0]).is_dir():
+        raise InputError("verify takes one image: use 'bioml identify' for several")
+    arguments.start_jax()
+    gallery = Gallery(arguments.model(args).adjusted(overrides), args.gallery)
+    found = gallery.verify(args.subject, files[0], rate=args.rate, threshold=args.threshold)
+    if found.failure:
+        print(f"{files[0]}: {found.failure}", file=sys.stderr)
+    if args.json:
+        print(
+            json.dumps(
+                {key: getattr(found, key) for key in ("subject", "score", "threshold", "accepted")}
+            )
+        )
+    else:
+        score = "no score" if found.score is None else f"score {found.score:.4g}"
+        verdict = "accepted" if found.accepted else "rejected"
+        print(f"{verdict}: {found.subject}, {score}, threshold {found.threshold:.4g}")
+    return 0 if found.accepted else 1

@@ -1,0 +1,237 @@
+"""A matcher's default thresholds, from impostors' scores on people whom its fit has not seen.
+
+A search among N templates needs a false match rate N times lower than its own, far below what any
+training set can show. So the highest scores are fitted with a tail: their closeness,
+-log(best score - score), falls off exponentially, and a score never passes the best.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from bioml.data.looks import Look, fit_look
+from bioml.data.protocols import Split, evenly_by_subject, shuffled_owners
+from bioml.data.samples import Sample
+from bioml.jobs.extractor import Cache, Extractor
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.match.comparisons import compare
+from bioml.jobs.recipe import Comparison, Recipe
+from bioml.runtime.config import Settings
+from bioml.runtime.errors import InputError, TooFewSamplesError
+from bioml.runtime.progress import log
+
+VERIFY_RATE = 0.001
+IDENTIFY_RATE = 0.01
+TAIL = 0.02  # the share of the highest scores that is fitted, and so the highest rate on offer
+
+_LEAST_IN_TAIL = 20
+_TRUSTED = 10  # Fewer scores than this above a threshold may all be wrong labels.
+_OUTLIER = 7  # medians, which an exponential passes once in 2^7; wrong labels score far higher
+_CONFIDENCE = 0.95
+_FEW_PEOPLE = 40  # With this many, the tail's share is doubled. Chosen on synthetic runs.
+_QUANTILES = 40
+_ROUNDING = 1e-6
+_HASH_DIGITS = 16
+
+_MOST_IMAGES = 400
+_MOST_SEEN_IMAGES = 200
+_MOST_HELD_OUT = 60  # people
+_ENOUGH_VAL = 10  # people
+_LEAST_PAIRS = 6
+_POOR_FNMR = 0.25
+
+
+class Impostors(Settings):
+    """`shares[n]` of `pairs` impostor comparisons scored above `scores[n]`.
+
+    Past `start`, which at most a `tail` of them pass, their closeness falls off on that `scale`.
+    """
+
+    people: int
+    pairs: int
+    shares: tuple[float, ...]
+    scores: tuple[float, ...]
+    best: float
+    tail: float
+    start: float
+    scale: float
+
+    def threshold(self, rate: float) -> float:
+        fitted = self.best - math.exp(-self.start - self.scale * math.log(self.tail / rate))
+        # Past the rarest share that was measured, its score is a floor.
+        return max(fitted, float(np.interp(rate, self.shares, self.scores)))
+
+
+class Calibration(Settings):
+    """Non-mated probes' scores against templates of images that the fit has not seen, and has."""
+
+    unseen: Impostors
+    seen: Impostors | None
+    synthetic: bool
+    look: Look | None
+    images: tuple[str, ...] = ()  # the starts of their hashes
+
+    def rests_on(self, samples: Iterable[Sample]) -> bool:
+        return not set(self.images).isdisjoint(s.digest[:_HASH_DIGITS] for s in samples)
+
+    def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
+        """The best of that many impostor scores reaches it at no more than that rate."""
+        kinds = [self.seen] if seen and self.seen else filter(None, (self.unseen, self.seen))
+        return max(kind.threshold(rate / templates) for kind in kinds)
+
+
+class _Side(NamedTuple):
+    samples: list[Sample]
+    templates: list[np.ndarray]
+
+
+def fit_impostors(
+    scores: Float[np.ndarray, " n"], people: int, best: float, shift: float | None = None
+) -> Impostors:
+    """Scores of a calibration model, fitted on fewer people, have a `shift` of their closeness."""
+    from scipy.special import gammaincinv
+
+    close = np.sort(_closeness(scores, best))[::-1] + (shift or 0)
+    count = max(int(TAIL * len(close)), min(len(close) // 2, _LEAST_IN_TAIL))
+    excess = close[:count] - close[count]
+    mean = np.minimum(excess, _OUTLIER * np.median(excess)).mean()
+    # The upper bound of an exponential's mean, as if each person gave one independent score.
+    independent = min(count, people)
+    scale = mean * independent / gammaincinv(independent, 1 - _CONFIDENCE)
+    # A few people may happen to be unalike. A calibration model is weaker, which is a margin too.
+    margin = _FEW_PEOPLE / people if shift is None else _FEW_PEOPLE / people / 2
+    ranks = np.unique(np.geomspace(min(_TRUSTED, count), len(close) - 1, _QUANTILES).astype(int))
+    return Impostors(
+        people=people,
+        pairs=len(close),
+        shares=tuple(ranks / len(close)),
+        scores=tuple(best - np.exp(-close[ranks])),
+        best=best,
+        tail=(1 + margin) * count / len(close),
+        start=close[count],
+        scale=scale,
+    )
+
+
+def calibrate(
+    recipe: Recipe,
+    model: Fitted,
+    split: Split,
+    fit: Callable[[Split], Fitted],
+    *,
+    seed: int,
+    cache: Cache | None,
+) -> Calibration:
+    """`fit` gives a calibration model, without some people, if there are no others to measure on.
+
+    It raises `TooFewSamplesError` if there are too few people.
+    """
+    comparison = recipe.comparison
+    assert comparison
+
+    def side(fitted: Fitted, samples: Sequence[Sample], most: int) -> _Side:
+        templates = (
+            Extractor(recipe, fitted, cache).process(evenly_by_subject(samples, most)).values
+        )
+        return _Side(list(templates), list(templates.values()))
+
+    known, others = _divide(split, seed) if recipe.learns else ([], split.training + split.val)
+    measured = model
+    if recipe.learns and len(known) < len(split.training):
+        if min(len({sample.subject for sample in part}) for part in (known, others)) < 2:
+            raise TooFewSamplesError("a recipe that learns needs four people")
+        count = len({sample.owner for sample in others})
+        log.info(f"Fitting again without {count} people, whose scores will set the thresholds")
+        measured = fit(Split(known, [], [], [], ""))
+    unseen = side(measured, others, _MOST_IMAGES)
+    seen = side(measured, known, _MOST_SEEN_IMAGES)
+    among_unseen = _scores(comparison, unseen, unseen)
+    against_seen = _scores(comparison, unseen, seen)
+    if len(among_unseen) < _LEAST_PAIRS:
+        raise TooFewSamplesError(f"only {len(among_unseen)} impostor pairs can be scored")
+    best = _best_score(comparison, unseen, np.r_[among_unseen, against_seen])
+    shift = None
+    if measured is not model:
+        shift = _shift(comparison, side(model, seen.samples, _MOST_SEEN_IMAGES), seen, best)
+    people = len({sample.owner for sample in unseen.samples})
+    seen_impostors = None
+    if len(against_seen) >= _LEAST_PAIRS:
+        seen_impostors = fit_impostors(against_seen, people, best, shift)
+    # Synthetic images say nothing of how real ones look.
+    real = [sample for sample in unseen.samples + seen.samples if not sample.synthetic]
+    rois = Extractor(recipe, measured, cache).outcomes(real, 0)
+    calibration = Calibration(
+        unseen=fit_impostors(among_unseen, people, best, shift),
+        seen=seen_impostors,
+        synthetic=not real,
+        look=fit_look([recipe.acquisition.image(roi.value) for roi in rois]) if real else None,
+        images=tuple(sample.digest[:_HASH_DIGITS] for sample in unseen.samples),
+    )
+    _tell_fnmr(calibration, _scores(comparison, unseen, unseen, mated=True), shift or 0)
+    return calibration
+
+
+def _closeness(scores: Float[np.ndarray, " n"], best: float) -> Float[np.ndarray, " n"]:
+    return -np.log(np.maximum(best - scores.astype(float), _ROUNDING))
+
+
+def _divide(split: Split, seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Who trains, and who is measured: the `val` people if there are enough, or else half."""
+    owners = shuffled_owners(split.training, seed)
+    others = {sample.owner for sample in split.val} - set(owners)
+    if len(others) >= _ENOUGH_VAL:
+        return split.training, [sample for sample in split.val if sample.owner in others]
+    held_out = set(owners[: min(len(owners) // 2, _MOST_HELD_OUT)])
+    known = [sample for sample in split.training if sample.owner not in held_out]
+    return known, [sample for sample in split.training if sample.owner in held_out]
+
+
+def _best_score(comparison: Comparison, side: _Side, impostors: np.ndarray) -> float:
+    """Where a comparison does not state it: what a template scores against itself."""
+    if comparison.best is not None:
+        return comparison.best
+    itself = np.eye(len(side.templates), dtype=bool)
+    own = compare(comparison, side.templates, side.templates, itself)[itself]
+    if np.median(own) < np.median(impostors):
+        raise InputError(
+            "the plugin scores a template lower against itself than against others: "
+            "negate its distance"
+        )
+    return float(max(own.max(), impostors.max() + impostors.std()))
+
+
+def _shift(comparison: Comparison, stored: _Side, measured: _Side, best: float) -> float:
+    """A projection's distances grow or shrink with the number of images that it was fitted on."""
+    scores = [_scores(comparison, side, side) for side in (stored, measured)]
+    if not all(map(len, scores)):
+        return 0.0
+    return float(np.median(_closeness(scores[0], best)) - np.median(_closeness(scores[1], best)))
+
+
+def _tell_fnmr(calibration: Calibration, genuine: np.ndarray, shift: float) -> None:
+    if not len(genuine):
+        return
+    best = calibration.unseen.best
+    least = _closeness(np.array([calibration.threshold(VERIFY_RATE)]), best)
+    rejected = np.mean(_closeness(genuine, best) + shift < least)
+    cure = ": for a gallery, train the best recipe on more people" if rejected > _POOR_FNMR else ""
+    log.info(
+        f"Set thresholds on {calibration.unseen.people} people. Of new people's genuine pairs, "
+        f"verify would reject about {rejected:.0%}{cure}."
+    )
+
+
+def _scores(
+    comparison: Comparison, probes: _Side, references: _Side, *, mated: bool = False
+) -> np.ndarray:
+    if not (probes.samples and references.samples):
+        return np.zeros(0)
+    subjects = ([sample.subject for sample in side.samples] for side in (probes, references))
+    wanted = np.equal.outer(*subjects) == mated
+    if probes is references:
+        wanted = np.triu(wanted, 1)
+    scores = compare(comparison, probes.templates, references.templates, wanted)[wanted]
+    return scores[np.isfinite(scores)]

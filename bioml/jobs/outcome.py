@@ -1,0 +1,70 @@
+"""What became of each sample. This is the one place where failures to acquire are set aside."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from bioml.data.samples import Sample
+from bioml.runtime.devices import spread
+from bioml.runtime.errors import AcquisitionError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A pytree of arrays, or why there is none.
+
+    `quality` is the finder's confidence, on its own scale. `landmarks` are (x, y) in the image.
+    """
+
+    value: Any = None
+    quality: float | None = None
+    landmarks: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    failure: AcquisitionError | None = None
+
+
+class Processed(NamedTuple):
+    """A value for each sample that could be processed, and the reason for each that could not."""
+
+    values: dict[Sample, Any]
+    failures: dict[Sample, str]
+
+
+def attempt(function: Callable[[Sample], Any], sample: Sample) -> Outcome:
+    """The function may give a value or an `Outcome`, or raise `AcquisitionError`."""
+    try:
+        result = function(sample)
+    except AcquisitionError as failure:
+        # A fresh error has no traceback, which would keep the image in memory.
+        return Outcome(failure=type(failure)(str(failure)))
+    return result if isinstance(result, Outcome) else Outcome(result)
+
+
+def sort_out(samples: Sequence[Sample], outcomes: Iterable[Outcome]) -> Processed:
+    processed = Processed({}, {})
+    for sample, outcome in zip(samples, outcomes, strict=True):
+        if outcome.failure:
+            processed.failures[sample] = str(outcome.failure)
+        else:
+            processed.values[sample] = outcome.value
+    return processed
+
+
+def process(
+    function: Callable[[Sample], Any],
+    samples: Sequence[Sample],
+    description: str,
+    *,
+    per_device: int | None = None,
+) -> Processed:
+    """Attempt every sample, on all hosts' devices. All hosts must call it."""
+    outcomes = spread(partial(attempt, function), samples, description, per_device=per_device)
+    return sort_out(samples, outcomes)
+
+
+def described(failures: Mapping[Sample, str]) -> list[str]:
+    return [f"{sample.name}: {reason}" for sample, reason in failures.items()]
+
+
+def left_out_of_training(failures: Mapping[Sample, str]) -> list[str]:
+    return [f"Left out of training: {failure}" for failure in described(failures)]

@@ -1,0 +1,102 @@
+"""Testing a fingerprint classifier, with the paper's experiments on wrong labels and attention."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioml.data.protocols import Split
+from bioml.data.samples import Sample, data_digest
+from bioml.jobs.classify import ClassExperiment
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.outcome import Processed
+from bioml.modalities.fingerprint.config import FingerprintConfig
+from bioml.modalities.fingerprint.protocols import (
+    ARCHES,
+    make_splits,
+    with_label_noise,
+    with_letters,
+)
+from bioml.modalities.fingerprint.roi import draw_overlay
+from bioml.runtime.progress import log
+
+_MOST_EXPLAINED = 200  # prints, as in the paper
+
+
+@dataclass(frozen=True)
+class FingerprintExperiment(ClassExperiment):
+    config: FingerprintConfig
+
+    @cached_property
+    def tested(self) -> list[Sample]:
+        return [with_letters(sample, self.config, self.config.classes) for sample in self.samples]
+
+    @property
+    def data_sha256(self) -> str:
+        return data_digest([with_letters(sample, self.config, 5) for sample in self.samples])
+
+    def divide(self) -> list[Split]:
+        return make_splits(self.tested, self.config)
+
+    def tested_splits(self, model: Fitted) -> list[Split]:
+        return self.splits if self.config.protocol.by == "image" else self.unseen_splits(model)
+
+    def merged_classes(self) -> Mapping[str, Mapping[str, str]]:
+        return {"accuracy_4": ARCHES} if self.config.classes == 5 else {}
+
+    def draw(self, sample: Sample) -> np.ndarray:
+        return draw_overlay(sample.read())
+
+    def checkpoints_for(self, split: Split, workdir: Path) -> Path:
+        """They stay in the run, so an evaluation resumes where it stopped."""
+        unused = {"data", "data_root", "view", "protocol", "synthetic"}
+        key = self.config.model_dump_json(exclude=unused)
+        key += data_digest(split.training) + data_digest(split.val) + self.inputs_sha256
+        return workdir / "folds" / hashlib.sha256(key.encode()).hexdigest()[:16]
+
+    def further_metrics(
+        self, split: Split, model: Fitted, predictions: Processed, workdir: Path | None
+    ) -> Iterator[tuple[str, Sample, float]]:
+        for sample in self._explained(split, model, predictions, workdir):
+            yield "attention_share", sample, float(predictions.values[sample]["attention_share"])
+        yield from self._wrong_labels(split, model)
+
+    def _wrong_labels(self, split: Split, model: Fitted) -> Iterator[tuple[str, Sample, float]]:
+        """What the model says of the training prints whose labels it was told wrong."""
+        seen = set(model.trained_on)
+        pairs = zip(split.training, with_label_noise(split.training, self.config), strict=True)
+        told = {
+            true: noisy.label for true, noisy in pairs if noisy is not true and true.digest in seen
+        }
+        predictions = self.classify(list(told), model).values if told else {}
+        for sample, wrong in told.items():
+            predicted = self._class_of(predictions.get(sample))
+            yield "fic", sample, float(predicted == wrong)
+            yield "tii", sample, float(predicted == sample.label)
+
+    def _explained(
+        self, split: Split, model: Fitted, predictions: Processed, workdir: Path | None
+    ) -> list[Sample]:
+        """The prints on which attention capsules' share is measured."""
+        ours = predictions.values
+        samples = [sample for sample, found in ours.items() if "attention_share" in found]
+        if not (samples and self.config.protocol.against_capsnet):
+            return samples
+        log.info("Training CapsNet, to find the prints that only this network gets right")
+        plain = self.config.network.model_copy(update={"attention": 0, "squash": "usual"})
+        config = self.config.model_copy(update={"network": plain, "init_from": None})
+        rival = replace(self, config=config)
+        theirs = rival.classify(split.probe, rival.refit(model, split, workdir)).values
+        won = [
+            s
+            for s in samples
+            if self._class_of(ours[s]) == s.label != self._class_of(theirs.get(s))
+        ]
+        return won[:_MOST_EXPLAINED]
+
+    def _class_of(self, prediction: Any) -> str:
+        return self.config.names[prediction["probabilities"].argmax()] if prediction else ""
