@@ -57,7 +57,9 @@ def test_training_again_needs_the_same_data(run):
             assert not runs.needs_training(runs.output_of(run), experiment)
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*/logits.json")), ids=str)
+@pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("format-*/*/logits.json")), ids=lambda path: path.parent.name
+)
 def test_stored_classifiers_give_their_logits(stored):
     model = bioml.load(stored.parent)
     prints = [Print(label=label, finger=(9,)).render() for label in "ALW"]

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -205,5 +207,7 @@ class Recipe:
         """Every stage on one ROI. It is pure, so it works under `jit`, `vmap` and `grad`."""
         value = roi
         for stage in self.stages:
+            if stage.compiled:
+                value = jax.tree.map(jnp.asarray, value)
             value = stage.apply(stage.settings, states.get(stage.name, {}), value)
         return value
