@@ -6,11 +6,12 @@ from PIL import Image
 from bioml import ops
 from bioml.api.experiments import experiment_on
 from bioml.data.images import as_grey, read_pixels
+from bioml.modalities.fingerprint.augment import warp_field
 from bioml.modalities.fingerprint.config import Augment, FingerprintConfig, Holdout, Network
 from bioml.modalities.fingerprint.learning import fit_temperature
 from bioml.modalities.fingerprint.patterns import draw_pattern
 from bioml.modalities.fingerprint.protocols import make_splits
-from bioml.modalities.fingerprint.roi import mirror, prepare, warp_field
+from bioml.modalities.fingerprint.roi import mirror, prepare
 from bioml.modalities.fingerprint.synthetic import Print, grow_ridges
 from bioml.runtime.errors import AcquisitionError, InputError
 

@@ -15,11 +15,12 @@ from bioml.data.samples import Sample
 from bioml.jobs.fitted import State
 from bioml.jobs.outcome import sort_out
 from bioml.jobs.recipe import TrainingSet
+from bioml.modalities.fingerprint.augment import jitter, random_crop, warp_field
 from bioml.modalities.fingerprint.config import FingerprintConfig
 from bioml.modalities.fingerprint.patterns import CLASSES
 from bioml.modalities.fingerprint.protocols import with_label_noise
 from bioml.modalities.fingerprint.recipes import classifier_for, mirrored_order
-from bioml.modalities.fingerprint.roi import fixed_crops, jitter, mirror, random_crop, warp_field
+from bioml.modalities.fingerprint.roi import fixed_crops, mirror
 from bioml.models.capsules import draw_triplets, triplet_regularizer
 from bioml.runtime.errors import InputError
 from bioml.training import loop

@@ -17,13 +17,15 @@ from bioml.modalities.fingerprint.synthetic import Print
 from bioml.runtime.errors import InputError
 
 ARCHES = {"T": "A"}
+_HOLDOUT_PARTS = 10  # Without folds, one of this many parts of the images is tested.
 
 
 def with_letters(sample: Sample, config: FingerprintConfig, classes: int) -> Sample:
     """Its labels as the letters of that many classes."""
 
     def letter(label: str) -> str:
-        if not (found := class_letter(label)):
+        found = class_letter(label)
+        if not found:
             raise InputError(
                 f"{config.data}: {sample.name} has the class '{label}': use A, T, L, R and W, "
                 "or arch, tented arch, left loop, right loop and whorl"
@@ -35,38 +37,37 @@ def with_letters(sample: Sample, config: FingerprintConfig, classes: int) -> Sam
 
 
 def make_splits(samples: Sequence[Sample], config: FingerprintConfig) -> list[Split]:
-    folds, seed = config.protocol.folds, config.seed
+    folds = config.protocol.folds
     val = [sample for sample in samples if sample.split == "val"]
     pool = [sample for sample in samples if sample.split != "val"]
     if config.protocol.by == "image":
-        count, places = folds or 10, np.random.default_rng(seed).permutation(len(pool))
+        count = folds or _HOLDOUT_PARTS
+        places = np.random.default_rng(config.seed).permutation(len(pool))
         rule = f"{folds} folds of images" if folds else "a tenth of the images is tested"
         rule += ", at random: one finger's prints may lie on both sides"
     elif folds and all(re.fullmatch(r"\d{1,15}", sample.owner) for sample in pool):
-        count, places = folds, np.array([int(sample.owner) for sample in pool])
+        count = folds
+        places = np.array([int(sample.owner) for sample in pool])
         rule = f"{folds} folds by finger: its number modulo {folds}"
     else:
-        return holdout_splits(samples, folds, seed)
+        return holdout_splits(samples, folds, config.seed)
     splits = []
     for fold in range(folds or 1):
         tested = places % count == fold
-        train, test = list(compress(pool, ~tested)), list(compress(pool, tested))
+        train = list(compress(pool, ~tested))
+        test = list(compress(pool, tested))
         if test:
             splits.append(Split(train, [], test, val, rule))
     return splits
 
 
 def synthesize(config: FingerprintConfig) -> Iterator[Sample]:
-    for kind, (split, count) in enumerate(config.synthetic.model_dump().items()):
+    for split_number, (split, count) in enumerate(config.synthetic.model_dump().items()):
         for n in range(count):
-            name, label = f"synthetic-{split}-{n}", CLASSES[n % len(CLASSES)]
-            yield Sample(
-                name,
-                Print(label=label, finger=(config.seed, kind, n)),
-                name,
-                split=split,
-                label=label,
-            )
+            name = f"synthetic-{split}-{n}"
+            label = CLASSES[n % len(CLASSES)]
+            drawn = Print(label=label, finger=(config.seed, split_number, n))
+            yield Sample(name, drawn, name, split=split, label=label)
 
 
 def with_label_noise(samples: Sequence[Sample], config: FingerprintConfig) -> list[Sample]:

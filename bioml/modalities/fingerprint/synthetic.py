@@ -32,9 +32,9 @@ class Print(Drawn):
         places = (x + 1j * y - complex(rng.normal(0, 0.06), rng.normal(0, 0.09))) * pose
         for grain, depth in ((3, 0.022), (7, 0.005)):
             places += depth * (_noise(rng, grain, _COARSE) + 1j * _noise(rng, grain, _COARSE))
-        ridges = grow_ridges(
-            pattern.angles(places).repeat(2, 0).repeat(2, 1), size * rng.uniform(5.5, 7.3), rng
-        )
+        angles = pattern.angles(places).repeat(2, 0).repeat(2, 1)
+        period = size * rng.uniform(5.5, 7.3)
+        ridges = grow_ridges(angles, period, rng)
         return to_picture(_ink(ridges, size, rng))
 
 
@@ -78,24 +78,23 @@ def _ink(ridges: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarra
     smudged = np.clip(wear * _noise(rng, 5) - 0.5, 0, 0.9)
     depth = ridges * (1 - smudged) + pressure + smudged + grain - 12 * np.maximum(outside + 0.1, 0)
     ink = (0.5 + 0.5 * np.tanh(1.2 * depth)) * (1 - _creases(rng))
-    ink = np.maximum(
-        ink * np.clip(rng.uniform(0.5, 0.9) + 0.2 * pressure, 0.15, 1), _pen_marks(rng)
-    )
+    darkness = np.clip(rng.uniform(0.5, 0.9) + 0.2 * pressure, 0.15, 1)
+    ink = np.maximum(ink * darkness, _pen_marks(rng))
     paper = ndimage.gaussian_filter(1 - ink, rng.uniform(0.4, 0.9)) * rng.uniform(0.7, 0.95)
     return paper + 0.01 * _noise(rng, SIDE)
 
 
 def _creases(rng: np.random.Generator) -> np.ndarray:
     sheet = Image.new("F", (SIDE, SIDE))
+    pen = ImageDraw.Draw(sheet)
     for _ in range(rng.poisson(3)):
-        start, step = rng.uniform(0, SIDE, 2), rng.normal(0, [45, 15])
-        ImageDraw.Draw(sheet).line(
-            [*start, *(start + step)], rng.uniform(0.5, 1), int(rng.integers(1, 4))
-        )
+        start = rng.uniform(0, SIDE, 2)
+        end = start + rng.normal(0, [45, 15])
+        pen.line([*start, *end], fill=rng.uniform(0.5, 1), width=int(rng.integers(1, 4)))
     if rng.random() < 0.5:  # the joint
         rows = rng.uniform(0.8, 1) * SIDE + rng.normal(0, 8, 3)
         line = list(zip((0, SIDE / 2, SIDE), rows, strict=True))
-        ImageDraw.Draw(sheet).line(line, 0.9, int(rng.integers(3, 12)))
+        pen.line(line, fill=0.9, width=int(rng.integers(3, 12)))
     return np.asarray(sheet)
 
 
@@ -104,14 +103,11 @@ def _pen_marks(rng: np.random.Generator) -> np.ndarray:
     sheet = Image.new("L", (SIDE, SIDE))
     pen = ImageDraw.Draw(sheet)
     if rng.random() < 0.4:
-        top, words = (
-            rng.uniform(-15, 40),
-            "".join(rng.choice(list(string.ascii_uppercase + "  "), 12)),
-        )
+        top = rng.uniform(-15, 40)
+        words = "".join(rng.choice(list(string.ascii_uppercase + "  "), 12))
         pen.line([0, top - 12, SIDE, top - 12 + rng.normal(0, 3)], 220, 3)
-        pen.text(
-            (rng.uniform(0, 100), top), words, 220, ImageFont.load_default(22), stroke_width=0.5
-        )
+        font = ImageFont.load_default(22)
+        pen.text((rng.uniform(0, 100), top), words, 220, font, stroke_width=0.5)
     if rng.random() < 0.2:
         left = rng.choice([10, SIDE - 10]) + rng.normal(0, 12)
         pen.line([left, 0, left, SIDE], 200, 3)
