@@ -40,14 +40,16 @@ class RidgeStem(nn.Module):
             images, cpu=partial(jax.lax.map, first_layer), default=jax.vmap(first_layer)
         )
         maps = [nn.relu(BatchNorm(name="norm1")(x, training=training))]
-        for n, (width, stride) in enumerate(zip(self.widths[1:], (2, 2, 1, 2), strict=False), 2):
-            maps.append(
-                nn.relu(ConvNorm(width, stride, name=f"layer{n}")(maps[-1], training=training))
-            )
+        layers = zip(self.widths[1:], (2, 2, 1, 2), strict=False)
+        for number, (width, stride) in enumerate(layers, start=2):
+            layer = ConvNorm(width, stride, name=f"layer{number}")
+            maps.append(nn.relu(layer(maps[-1], training=training)))
         return maps
 
 
 class Residual(nn.Module):
+    """Two convolutions and a skip connection."""
+
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
         inner = nn.relu(ConvNorm(x.shape[-1])(x, training=training))
@@ -55,7 +57,23 @@ class Residual(nn.Module):
 
 
 class ResidualNet(nn.Module):
-    """The stem's first three layers, then a residual block at each further halving."""
+    """Classify fingerprints from their pixels with a residual network.
+
+    It has the first three layers of `RidgeStem`, then a residual block at each further halving. It
+    takes grey images of shape (batch, rows, columns, 1), as uint8 or as floats of about unit
+    variance; the sides are multiples of 8 pixels. It gives a `Prediction` with logits alone.
+
+    Args:
+        classes: Number of classes.
+        widths: Channels of the stem's three layers, then of each residual block.
+
+    Example:
+        >>> network = ResidualNet(classes=5, widths=(8, 8, 16, 16))
+        >>> images = jnp.zeros((2, 128, 128, 1), jnp.uint8)
+        >>> prediction, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), images)
+        >>> prediction.logits.shape
+        (2, 5)
+    """
 
     classes: int
     widths: tuple[int, ...]
@@ -70,20 +88,34 @@ class ResidualNet(nn.Module):
 
 
 class FieldNet(nn.Module):
-    """For orientation fields: a third of the side, halved for each further width, then pooled."""
+    """Classify fingerprints from their orientation fields, as `ops.ridge_orientations` gives them.
+
+    It takes fields of shape (batch, rows, columns, channels), whose sides are multiples of 3 cells.
+    The first layer works at a third of the side, and each further one halves it; the last is
+    pooled by its mean and its maximum. It gives a `Prediction` with logits alone.
+
+    Args:
+        classes: Number of classes.
+        widths: Channels at each resolution, from the finest.
+
+    Example:
+        >>> network = FieldNet(classes=5, widths=(8, 16))
+        >>> fields = jnp.zeros((2, 96, 96, 6))
+        >>> prediction, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), fields)
+        >>> prediction.logits.shape
+        (2, 5)
+    """
 
     classes: int
     widths: tuple[int, ...]
 
     @nn.compact
     def __call__(self, fields: Array, *, training: bool = False) -> Prediction:
-        x = nn.relu(
-            ConvNorm(self.widths[0])(blocks_to_channels(as_floats(fields), 3), training=training)
-        )
+        x = blocks_to_channels(as_floats(fields), 3)
+        x = nn.relu(ConvNorm(self.widths[0])(x, training=training))
         for width in self.widths[1:]:
             x = nn.relu(ConvNorm(width, stride=2)(x, training=training))
             x = nn.relu(x + ConvNorm(width)(x, training=training))
         pooled = jnp.concatenate([x.mean(axis=(1, 2)), x.max(axis=(1, 2))], axis=-1)
-        return Prediction(
-            nn.Dense(self.classes, kernel_init=nn.initializers.normal(0.01), name="head")(pooled)
-        )
+        head = nn.Dense(self.classes, kernel_init=nn.initializers.normal(0.01), name="head")
+        return Prediction(head(pooled))

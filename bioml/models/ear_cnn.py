@@ -11,7 +11,8 @@ from jaxtyping import ArrayLike, Float
 
 from bioml.ops.fusion import materialize
 
-WINDOW = 20
+WINDOW = 20  # pixels a side
+_MAP = 9  # the side of a window's maps after the front end
 # Two Laplacians and two Sobels.
 KERNELS = np.array(
     [
@@ -29,28 +30,41 @@ def front_end(images: Float[ArrayLike, "*batch h w"]) -> Float[Array, "*batch 4 
     rows, columns = (size // 2 - 1 for size in images.shape[-2:])
     # Together they are 4 x 4 kernels at stride 2, which read each of four phases without gaps.
     phases = materialize([[images[..., y::2, x::2] for x in (0, 1)] for y in (0, 1)])
-    merged = sum(np.pad(KERNELS, ((0, 0), (y, 1 - y), (x, 1 - x))) for y, x in np.ndindex(2, 2)) / 4
-    maps = (
-        reduce(
-            jnp.add,
-            (
-                float(tap)
-                * phases[y % 2][x % 2][..., y // 2 : y // 2 + rows, x // 2 : x // 2 + columns]
-                for (y, x), tap in np.ndenumerate(kernel)
-                if tap
-            ),
-        )
-        for kernel in np.asarray(merged)
-    )
-    return jnp.stack(list(maps), axis=-3)
+    shifted = [np.pad(KERNELS, ((0, 0), (y, 1 - y), (x, 1 - x))) for y, x in np.ndindex(2, 2)]
+    merged = np.mean(shifted, axis=0)
+
+    def under_tap(y: int, x: int) -> Array:
+        top, left = y // 2, x // 2
+        return phases[y % 2][x % 2][..., top : top + rows, left : left + columns]
+
+    maps = []
+    for kernel in merged:
+        terms = (float(tap) * under_tap(y, x) for (y, x), tap in np.ndenumerate(kernel) if tap)
+        maps.append(reduce(jnp.add, terms))
+    return jnp.stack(maps, axis=-3)
 
 
 class WindowClassifier(nn.Module):
-    """One sigmoid unit a map, 328 weights in all; then logits for "not ear" and "ear"."""
+    """Tell windows that show an ear from those that do not.
+
+    Each of the front end's four maps feeds one sigmoid unit, with 328 weights in all. A dense layer
+    then gives logits for "not ear" and "ear". The module has no settings.
+
+    Args:
+        windows: What it is applied to: grey windows of 20 x 20 pixels, from 0 to 1.
+
+    Example:
+        >>> import jax
+        >>> network = WindowClassifier()
+        >>> windows = jnp.zeros((3, 20, 20))
+        >>> logits, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), windows)
+        >>> logits.shape
+        (3, 2)
+    """
 
     @nn.compact
     def __call__(self, windows: Float[ArrayLike, "batch 20 20"]) -> Float[Array, "batch 2"]:
-        weights = self.param("weights", nn.initializers.normal(0.1), (4, 9, 9))
+        weights = self.param("weights", nn.initializers.normal(0.1), (4, _MAP, _MAP))
         biases = self.param("biases", nn.initializers.zeros, (4,))
         sums = jnp.einsum("bmyx,myx->bm", front_end(windows), weights, precision="highest")
         return nn.Dense(2, name="output")(nn.sigmoid(sums + biases[None]))
@@ -61,26 +75,41 @@ def scan_windows(params: dict[str, Any], image: Float[ArrayLike, "h w"]) -> Floa
     maps = materialize(front_end(image))
     _, height, width = maps.shape
     # As one long row, whose ends wrap into columns that are dropped, the loop has no scalar tails.
-    flat, size = maps.reshape(4, -1), (height - 8) * width - 8
+    flat = maps.reshape(4, -1)
+    overhang = _MAP - 1
+    size = (height - overhang) * width - overhang
+
+    def term(y: int, x: int) -> Array:
+        return params["weights"][:, y, x, None] * flat[:, y * width + x :][:, :size]
+
     # Summed row by row, a multiply-add need not wait for the one before.
-    rows = (
-        reduce(
-            jnp.add,
-            (
-                params["weights"][:, y, x, None] * flat[:, y * width + x :][:, :size]
-                for x in range(9)
-            ),
-        )
-        for y in range(9)
-    )
+    rows = (reduce(jnp.add, (term(y, x) for x in range(_MAP))) for y in range(_MAP))
     units = materialize(nn.sigmoid(reduce(jnp.add, rows) + params["biases"][:, None]))
-    odds, start = (jnp.diff(params["output"][name])[..., 0] for name in ("kernel", "bias"))
-    scores = materialize(reduce(jnp.add, odds[:, None] * units) + start)
-    return jnp.pad(scores, (0, 8)).reshape(-1, width)[:, :-8]
+    # The log-odds are the second logit less the first.
+    weights = jnp.diff(params["output"]["kernel"])[..., 0]
+    bias = jnp.diff(params["output"]["bias"])[..., 0]
+    scores = materialize(reduce(jnp.add, weights[:, None] * units) + bias)
+    return jnp.pad(scores, (0, overhang)).reshape(-1, width)[:, :-overhang]
 
 
 class Identifier(nn.Module):
-    """A sigmoid embedding, then a logit a person. Without the front end it is a perceptron."""
+    """Identify a person from an ear: a sigmoid embedding, then one logit per person.
+
+    It takes grey windows of shape (batch, 20, 20), from 0 to 1.
+
+    Args:
+        dimensions: Number of values in the embedding.
+        people: Number of people to tell apart.
+        convolutional: Whether the fixed front end comes first. Without it this is a perceptron.
+
+    Example:
+        >>> import jax
+        >>> network = Identifier(dimensions=32, people=10)
+        >>> windows = jnp.zeros((3, 20, 20))
+        >>> logits, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), windows)
+        >>> logits.shape
+        (3, 10)
+    """
 
     dimensions: int
     people: int

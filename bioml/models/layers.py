@@ -7,22 +7,28 @@ from jax import Array
 
 from bioml.ops.fusion import materialize
 
+NORM_EPSILON = 1e-5  # added to the variance, as in Flax's batch norm
+_UPDATE_RATE = 0.1  # of the running statistics, in each step
+
 
 class BatchNorm(nn.Module):
-    """Flax's, as one multiply-add: its gradient then keeps no centred copy of the input."""
+    """Batch norm as one multiply-add, so that its gradient keeps no centred copy of the input."""
 
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
-        shape, axes, wide = x.shape[-1:], tuple(range(x.ndim - 1)), x.astype(jnp.float32)
-        seen_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
-        seen_variance = self.variable("batch_stats", "var", jnp.ones, shape)
-        mean, variance = seen_mean.value, seen_variance.value
+        shape = x.shape[-1:]
+        axes = tuple(range(x.ndim - 1))
+        wide = x.astype(jnp.float32)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, variance = running_mean.value, running_variance.value
         if training:
             mean = wide.mean(axes)
             variance = jnp.maximum(jnp.mean(wide * wide, axes) - mean**2, 0)
-            seen_mean.value += 0.1 * (mean - seen_mean.value)
-            seen_variance.value += 0.1 * (variance - seen_variance.value)
-        scale = self.param("scale", nn.initializers.ones, shape) * jax.lax.rsqrt(variance + 1e-5)
+            running_mean.value += _UPDATE_RATE * (mean - running_mean.value)
+            running_variance.value += _UPDATE_RATE * (variance - running_variance.value)
+        gain = self.param("scale", nn.initializers.ones, shape)
+        scale = gain * jax.lax.rsqrt(variance + NORM_EPSILON)
         shift = self.param("bias", nn.initializers.zeros, shape) - mean * scale
         return (wide * jnp.expand_dims(scale, axes) + jnp.expand_dims(shift, axes)).astype(x.dtype)
 
@@ -43,6 +49,7 @@ class ConvNorm(nn.Module):
 
 
 def blocks_to_channels(images: Array, side: int) -> Array:
+    """Space to depth: each block of `side` x `side` pixels becomes the channels of one."""
     count, height, width, _ = images.shape
     rows = images.reshape(count * height // side, side, width // side, -1)
     return materialize(rows.swapaxes(1, 2)).reshape(count, height // side, width // side, -1)

@@ -11,6 +11,9 @@ from jaxtyping import ArrayLike, Float
 from bioml.models.layers import BatchNorm
 from bioml.ops import depthwise_conv3d
 
+_UNIT_LEVELS = (0, 0, 1, 1, 2, 2, 1, 1, 0, 0)  # Each level has half the side of the one before.
+_FLOAT32_BYTES = 4
+
 
 class Unit(nn.Module):
     """A 3^3 depthwise and a 1^3 convolution, or one dense 3^3; each with batch norm and ReLU."""
@@ -46,9 +49,22 @@ class Unit(nn.Module):
 
 
 class UNet3D(nn.Module):
-    """Logits for each voxel. The sides must be multiples of 4.
+    """Segment volumes, such as the sweat glands in OCT: it gives one logit for each voxel.
 
-    With `width` 32 the channels are 1-32-32 | 32-64-64 | 64-128-128 | 192-64-64 | 96-32-32 | 32-1.
+    It takes volumes of shape (batch, y, z, x), whose sides are multiples of 4 voxels. With `width`
+    32 the channels are 1-32-32 | 32-64-64 | 64-128-128 | 192-64-64 | 96-32-32 | 32-1.
+
+    Args:
+        width: Channels at full resolution. They double at each of the two levels below.
+        separable: Whether the convolutions are depthwise-separable, or else dense.
+        dtype: The type of the activations. Parameters and logits are always float32.
+
+    Example:
+        >>> network = UNet3D(width=4)
+        >>> volumes = jnp.zeros((1, 8, 8, 8))
+        >>> logits, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), volumes)
+        >>> logits.shape
+        (1, 8, 8, 8)
     """
 
     width: int = 32
@@ -61,7 +77,7 @@ class UNet3D(nn.Module):
     ) -> Float[Array, "batch y z x"]:
         def two_units(x: Array, level: int, first: int) -> Array:
             for n in (first, first + 1):
-                unit = Unit(self.width << level, self.separable, self.dtype, name=f"unit{n}")
+                unit = Unit(self.width * 2**level, self.separable, self.dtype, name=f"unit{n}")
                 x = unit(x, training=training)
             return x
 
@@ -76,9 +92,23 @@ class UNet3D(nn.Module):
 
 
 def dice_loss(logits: Float[Array, "*shape"], mask: Float[Array, "*shape"]) -> Float[Array, ""]:
-    """1 - 2 sum(p m) / (sum(p) + sum(m)), over the whole batch."""
+    """A segmentation loss that suits rare foregrounds: 0 for a perfect overlap, near 1 for none.
+
+    It is 1 - (2 sum(p m) + 1) / (sum(p) + sum(m) + 1) over the whole batch, with p the sigmoid of
+    the logits. The added ones keep it defined on an empty mask.
+
+    Args:
+        logits: Log-odds of the foreground, in any shape.
+        mask: 1.0 on the foreground and 0.0 elsewhere, in the same shape.
+
+    Example:
+        >>> loss = dice_loss(jnp.zeros(3), jnp.array([1.0, 1.0, 0.0]))
+        >>> round(float(loss), 2)
+        0.33
+    """
     probabilities = nn.sigmoid(logits)
-    return 1 - (2 * jnp.sum(probabilities * mask) + 1) / (probabilities.sum() + mask.sum() + 1)
+    overlap = jnp.sum(probabilities * mask)
+    return 1 - (2 * overlap + 1) / (probabilities.sum() + mask.sum() + 1)
 
 
 def convolution_cost(params: dict[str, Any], voxels: int) -> tuple[int, int, int]:
@@ -87,16 +117,19 @@ def convolution_cost(params: dict[str, Any], voxels: int) -> tuple[int, int, int
     Traffic is in bytes of float32: the input, the weights and the output of each convolution.
     """
     kernels = [(params["head"]["kernel"], voxels, False)]
-    for n, level in enumerate((0, 0, 1, 1, 2, 2, 1, 1, 0, 0)):
+    for n, level in enumerate(_UNIT_LEVELS):
         unit = params[f"unit{n}"]
         kernels.append((unit["mix"]["kernel"], voxels // 8**level, False))
         if "depthwise" in unit:
             kernels.append((unit["depthwise"], voxels // 8**level, True))
-    weights = sum(kernel.size for kernel, _, _ in kernels)
-    values = sum(
-        n * (k.shape[-1] + k.shape[-1 if depthwise else -2]) for k, n, depthwise in kernels
-    )
-    return weights, sum(kernel.size * n for kernel, n, _ in kernels), 4 * (weights + values)
+    weights = multiply_adds = activations = 0
+    for kernel, level_voxels, is_depthwise in kernels:
+        outputs = kernel.shape[-1]
+        inputs = outputs if is_depthwise else kernel.shape[-2]
+        weights += kernel.size
+        multiply_adds += kernel.size * level_voxels
+        activations += level_voxels * (inputs + outputs)
+    return weights, multiply_adds, _FLOAT32_BYTES * (weights + activations)
 
 
 def _mix(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:

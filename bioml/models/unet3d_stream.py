@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
+from bioml.models.layers import NORM_EPSILON
 from bioml.ops.depthwise import shifted_sum
 from bioml.ops.fusion import materialize
 
@@ -35,11 +36,12 @@ def fold_batch_norm(variables: dict[str, Any]) -> Weights:
     """Each convolution as a kernel and a bias."""
 
     def folded(unit: str, kernel: Any, norm: str) -> tuple[Array, Array]:
-        learned, seen = variables["params"][unit][norm], variables["batch_stats"][unit][norm]
-        scale = learned["scale"] / jnp.sqrt(seen["var"] + 1e-5)
-        return kernel * jnp.broadcast_to(scale, jnp.shape(kernel)), learned["bias"] - seen[
-            "mean"
-        ] * scale
+        learned = variables["params"][unit][norm]
+        running = variables["batch_stats"][unit][norm]
+        scale = learned["scale"] / jnp.sqrt(running["var"] + NORM_EPSILON)
+        scaled_kernel = kernel * jnp.broadcast_to(scale, jnp.shape(kernel))
+        bias = learned["bias"] - running["mean"] * scale
+        return scaled_kernel, bias
 
     weights = {"head": variables["params"]["head"]}
     for name, unit in variables["params"].items():
@@ -81,7 +83,8 @@ def unet_logits(weights: Weights, volume: Float[ArrayLike, "y z x"]) -> Float[Ar
         start_stream(weights, depth, width),
         planes[:_PRIMING].reshape(-1, 4, depth, width),
     )
-    return advance(weights, stream, planes[_PRIMING:], length)[1][LAG - _PRIMING :][:length]
+    _, logits = advance(weights, stream, planes[_PRIMING:], length)
+    return logits[LAG - _PRIMING :][:length]
 
 
 def _step(
@@ -91,10 +94,9 @@ def _step(
     memory = {}
 
     def recall(name: str, planes: Planes, count: int) -> Planes:
-        extended = [
-            *stream.memory.get(name, [jnp.zeros_like(planes[0]) for _ in range(count)]),
-            *planes,
-        ]
+        """The planes, after the last `count` of those that came before."""
+        empty = [jnp.zeros_like(planes[0]) for _ in range(count)]
+        extended = [*stream.memory.get(name, empty), *planes]
         memory[name] = extended[-count:]
         return extended
 
@@ -107,12 +109,13 @@ def _step(
         memory[name] = ring
         return [jax.lax.dynamic_index_in_dim(ring, (p - lag) % len(ring), 0, False) for p in places]
 
-    def unit(number: int, lag: int, *parts: Planes) -> Planes:
+    def unit(number: int, *parts: Planes, lag: int) -> Planes:
         """`lag` is the input's. Parts stand side by side in the channels.
 
         A part from the level below has half as many planes, and each of them counts twice.
         """
-        count, windows = len(parts[-1]), []
+        count = len(parts[-1])
+        windows = []
         for n, planes in enumerate(parts):
             repeat = count // len(planes)
             places = stream.step * count - lag + jnp.arange(0, count, repeat)
@@ -125,14 +128,19 @@ def _step(
             for i in range(count)
         ]
 
-    full = unit(1, 1, unit(0, 0, list(four[..., None])))
-    half = unit(3, 2, unit(2, 1, _pool(full)))
-    x = unit(5, 3, unit(4, 2, _pool(recall("even", half, 1)[:2])))
-    x = unit(7, 9, unit(6, 8, _upsample(x), delay("half", half, 5)))
-    full = delay("full", full, 18)
+    full = unit(0, list(four[..., None]), lag=0)
+    full = unit(1, full, lag=1)
+    half = unit(2, _pool(full), lag=1)
+    half = unit(3, half, lag=2)
+    x = unit(4, _pool(recall("even", half, 1)[:2]), lag=2)
+    x = unit(5, x, lag=3)
+    x = unit(6, _upsample(x), delay("half", half, lag=5), lag=8)
+    x = unit(7, x, lag=9)
+    full = delay("full", full, lag=18)
     if priming:
         return Stream(stream.step + 1, stream.memory | memory), four
-    x = unit(9, 21, unit(8, 20, _upsample(x), full))
+    x = unit(8, _upsample(x), full, lag=20)
+    x = unit(9, x, lag=21)
     head = weights["head"]
     logits = [_matmul(plane, head["kernel"])[..., 0] + head["bias"][0] for plane in x]
     return Stream(stream.step + 1, memory), jnp.stack(logits)
@@ -143,29 +151,34 @@ def _border(plane: Array) -> Array:
 
 
 def _convolve(unit: Weights, parts: list[Planes]) -> Array:
-    (mix, bias), first, sums = unit["mix"], 0, []
+    """One plane of a unit's output, from three planes of each part of its input."""
+    mix, bias = unit["mix"]
+    first = 0
+    sums = []
     for window in parts:
         channels = slice(first, first + window[0].shape[-1])
         first = channels.stop
         if "depthwise" in unit:
             kernel, offset = (array[..., channels] for array in unit["depthwise"])
             if window[0] is window[1]:  # A repeated plane needs only one pass.
-                window, kernel = window[1:], kernel[1:].at[0].add(kernel[0])
+                window = window[1:]
+                kernel = kernel[1:].at[0].add(kernel[0])
             elif window[1] is window[2]:
-                window, kernel = window[:2], kernel[:2].at[1].add(kernel[2])
+                window = window[:2]
+                kernel = kernel[:2].at[1].add(kernel[2])
             filtered = jax.nn.relu(shifted_sum(window, kernel) + offset[None, None])
             sums.append(_matmul(filtered, mix[channels]))
         else:
-            sums.append(
-                jax.lax.conv_general_dilated(
-                    jnp.concatenate(window, axis=-1)[None],
-                    jnp.concatenate(list(mix[..., channels, :]), axis=-2),
-                    (1, 1),
-                    "VALID",
-                    dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                    precision="highest",
-                )[0]
+            # With the three planes side by side in the channels, the convolution is 2D.
+            convolved = jax.lax.conv_general_dilated(
+                jnp.concatenate(window, axis=-1)[None],
+                jnp.concatenate(list(mix[..., channels, :]), axis=-2),
+                (1, 1),
+                "VALID",
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                precision="highest",
             )
+            sums.append(convolved[0])
     return jax.nn.relu(sum(sums, start=bias[None, None]))
 
 
