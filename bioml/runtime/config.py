@@ -167,8 +167,9 @@ def dotted(tree: Mapping[str, Any]) -> Tree:
 
 def first_difference(one: Tree, other: Tree) -> str | None:
     """The dotted key of a value in which two trees differ."""
-    ones, others = dotted(one), dotted(other)
-    return next((key for key in ones | others if ones.get(key) != others.get(key)), None)
+    first = dotted(one)
+    second = dotted(other)
+    return next((key for key in first | second if first.get(key) != second.get(key)), None)
 
 
 def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:
@@ -176,27 +177,31 @@ def validate(schema: type[Schema], tree: Tree, source: str) -> Schema:
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] != "extra_forbidden":  # Drop what names an item or a union's member.
-            key = max(
-                (k for k in _keys(schema) if f"{key}.".startswith(f"{k}.")), key=len, default=""
-            )
-        if problem["type"] == "extra_forbidden":
-            hint = _nearest(key, list(_keys(schema)))
-            raise InputError(f"{source}: unknown key {key}; did you mean {hint}?") from None
-        # A key that takes a word or a number fails once as each.
-        same = (
-            p["msg"]
-            for p in error.errors()
-            if p["loc"][:-1] == problem["loc"][:-1] and len(p["loc"]) > key.count(".") + 1
-        )
-        cause = (", or: ".join(same) or problem["msg"]).removeprefix("Value error, ")
-        if problem["type"] == "model_type":
-            cause = f"it is a section, with keys such as {_nearest(f'{key}.', _subkeys(schema))}"
-        if problem["type"] in ("missing", "value_error"):
-            raise InputError(f"{source}: {key + ': ' if key else ''}{cause}") from None
-        raise InputError(f"{source}: {key} cannot be {problem['input']!r}: {cause}") from None
+        raise InputError(f"{source}: {_explain(schema, error)}") from None
+
+
+def _explain(schema: type[Settings], error: ValidationError) -> str:
+    """The first problem, in one line."""
+    problem = error.errors()[0]
+    location = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {location}; did you mean {_nearest(location, list(_keys(schema)))}?"
+    # The location may end in a list's index or a union's member, which is no part of the key.
+    enclosing = [key for key in _keys(schema) if f"{location}.".startswith(f"{key}.")]
+    key = max(enclosing, key=len, default="")
+    # A key that takes a word or a number fails once as each.
+    key_depth = key.count(".") + 1
+    alternatives = [
+        other["msg"]
+        for other in error.errors()
+        if other["loc"][:-1] == problem["loc"][:-1] and len(other["loc"]) > key_depth
+    ]
+    cause = (", or: ".join(alternatives) or problem["msg"]).removeprefix("Value error, ")
+    if problem["type"] == "model_type":
+        cause = f"it is a section, with keys such as {_nearest(f'{key}.', _subkeys(schema))}"
+    if problem["type"] in ("missing", "value_error"):
+        return f"{key}: {cause}" if key else cause
+    return f"{key} cannot be {problem['input']!r}: {cause}"
 
 
 def _parse_yaml(text: str, source: str) -> Any:

@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ROUND = 64  # items for each host between two exchanges of results
+_QUEUED_PER_THREAD = 4  # items that are submitted ahead, unless `per_device` bounds them
 _worker = threading.local()
 _cores = cache(cpu_count)
 
@@ -50,12 +51,13 @@ def on_devices(
         with jax.default_device(device):
             return function(item)
 
+    most_started = count if per_device else _QUEUED_PER_THREAD * count
     pool = ThreadPoolExecutor(count)
     started = deque[Future[Result]]()
     try:
         for device, item in zip(itertools.cycle(devices), items, strict=False):
             started.append(pool.submit(run, device, item))
-            if len(started) >= (count if per_device else 4 * count):
+            if len(started) >= most_started:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
@@ -108,11 +110,19 @@ def locked_for_hosts(output: Output) -> Iterator[None]:
 
 def replicas(tree: Any) -> Callable[[], Any]:
     """A function that gives the arrays on the caller's device, copying them there once."""
-    on = cache(lambda _: jax.device_put(tree))
-    return lambda: on(getattr(_worker, "device", None) or jax.local_devices()[0])
+
+    @cache
+    def copy_for(_device: jax.Device) -> Any:
+        return jax.device_put(tree)  # The caller's device is its thread's default.
+
+    def on_own_device() -> Any:
+        return copy_for(getattr(_worker, "device", None) or jax.local_devices()[0])
+
+    return on_own_device
 
 
 def _from_every_host(function: Callable[..., Any]) -> list[Any]:
+    """Call the function on each host, and give all of them every result or the first error."""
     from jax.experimental.multihost_utils import process_allgather
 
     try:
@@ -120,7 +130,8 @@ def _from_every_host(function: Callable[..., Any]) -> list[Any]:
     except (InputError, OSError) as error:  # The others would wait for this host for ever.
         outcome = error
     message = np.frombuffer(pickle.dumps(outcome), np.uint8)
-    size = 1 << int(process_allgather(np.int32(len(message))).max()).bit_length()
+    longest = int(process_allgather(np.int32(len(message))).max())
+    size = 2 ** longest.bit_length()  # A power of two, so that few shapes are ever compiled.
     rows = process_allgather(np.pad(message, (0, size - len(message))))
     outcomes = [pickle.loads(row.tobytes()) for row in rows]
     for outcome in outcomes:

@@ -12,7 +12,7 @@ from bioml.runtime.progress import log
 
 
 def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:
-    """For the state, and for batches."""
+    """The sharding of the state, which is replicated, and that of batches of this size."""
     devices = jax.devices()
     used = math.gcd(batch, len(devices))
     if used < len(devices):
@@ -25,10 +25,10 @@ def shardings(batch: int) -> tuple[NamedSharding, NamedSharding]:
 
 
 def place(tree: Any, sharding: NamedSharding) -> Any:
-    """Every host has the same arrays, and gives its own devices their parts."""
+    """Shard a tree of arrays. Every host has all of it, and gives its own devices their parts."""
 
-    def one(leaf: Any) -> jax.Array:
+    def place_leaf(leaf: Any) -> jax.Array:
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    return jax.tree.map(one, tree)
+    return jax.tree.map(place_leaf, tree)

@@ -30,7 +30,8 @@ def synthesize(settings: Synthetic, seed: int, *, photos: bool = False) -> list[
     """Crops of right ears; or `photos` of heads, each with a mask of its ear's box."""
 
     def captures(_: int, rng: np.random.Generator) -> Iterator[Capture]:
-        relief, skin = _relief(rng), np.array([0.9, 0.68, 0.58]) * rng.uniform(0.55, 1.05)
+        relief = _relief(rng)
+        skin = np.array([0.9, 0.68, 0.58]) * rng.uniform(0.55, 1.05)
         while True:
             ear = _lit(relief, skin, rng)
             yield _photo(ear, skin, rng) if photos else (np.asarray(ear), None)
@@ -44,7 +45,8 @@ def _relief(rng: np.random.Generator) -> Image.Image:
         spline = interpolate.make_interp_spline(np.linspace(0, 1, len(points)), moved, k=2)
         return list(spline(np.linspace(0, 1, 60)).ravel())
 
-    relief, outline = Image.new("L", _SIZE, 60), curve(_OUTLINE)
+    relief = Image.new("L", _SIZE, 60)
+    outline = curve(_OUTLINE)
     pen = ImageDraw.Draw(relief)
     pen.polygon(outline, 130)
     x, y, wide, tall = rng.normal([56, 76, 13, 17], 2.5)
@@ -56,36 +58,30 @@ def _relief(rng: np.random.Generator) -> Image.Image:
 
 def _lit(relief: Image.Image, skin: np.ndarray, rng: np.random.Generator) -> Image.Image:
     shift = tuple(rng.normal(0, 2, 2))
-    height = (
-        np.asarray(
-            relief.rotate(
-                rng.normal(0, 5), Image.Resampling.BILINEAR, translate=shift, fillcolor=60
-            )
-        )
-        / 255
-    )
+    degrees = rng.normal(0, 5)
+    posed = relief.rotate(degrees, Image.Resampling.BILINEAR, translate=shift, fillcolor=60)
+    height = np.asarray(posed) / 255
     down, right = np.gradient(height)
-    light = rng.uniform(0.8, 1.1) * (
-        0.55 + 0.5 * height + 2.5 * (down + rng.normal(0, 0.6) * right)
-    )
-    return Image.fromarray(
-        to_picture(light[..., None] * skin + rng.normal(0, 0.01, (*light.shape, 3)))
-    )
+    gain = rng.uniform(0.8, 1.1)
+    slope_to_light = down + rng.normal(0, 0.6) * right
+    light = gain * (0.55 + 0.5 * height + 2.5 * slope_to_light)
+    noise = rng.normal(0, 0.01, (*light.shape, 3))
+    return Image.fromarray(to_picture(light[..., None] * skin + noise))
 
 
 def _photo(
     ear: Image.Image, skin: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     clutter = Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8))
-    photo, height = clutter.resize((320, 240), Image.Resampling.BICUBIC), int(rng.integers(45, 110))
+    photo = clutter.resize((320, 240), Image.Resampling.BICUBIC)
+    height = int(rng.integers(45, 110))
     width = 2 * height // 3
     x, y = rng.integers([0, 0], [320 - width, 240 - height]).tolist()
     pen = ImageDraw.Draw(photo)
-    pen.ellipse((x - height, y - 1.2 * height, x + 1.6 * height, y + height), (50, 35, 25))
-    pen.ellipse(
-        (x - 0.4 * height, y - 0.6 * height, x + 1.7 * height, y + 1.8 * height),
-        tuple(to_picture(0.64 * skin)),
-    )
+    hair = x - height, y - 1.2 * height, x + 1.6 * height, y + height
+    face = x - 0.4 * height, y - 0.6 * height, x + 1.7 * height, y + 1.8 * height
+    pen.ellipse(hair, (50, 35, 25))
+    pen.ellipse(face, tuple(to_picture(0.64 * skin)))
     photo.paste(ear.resize((width, height)), (x, y))
     mask = np.zeros((240, 320), bool)
     mask[y : y + height, x : x + width] = True

@@ -23,24 +23,24 @@ from bioml.runtime.progress import log, progress
 from bioml.training.settings import Augment
 
 _SIZE = WINDOW, WINDOW
-_LONGEST = 480
-_FACTOR = 1.2
-_NO_EAR = 0.3  # A window that overlaps no ear by this much is none.
+_LONGEST = 480  # pixels: a larger photo is shrunk to this side
+_FACTOR = 1.2  # between the sizes of two levels of the pyramid
+_STRIDE = 2  # pixels between the windows of `scan_windows`
+_NO_EAR = 0.3  # A window that overlaps every ear by less is a negative.
+_SMALLEST_NEGATIVE = 0.1  # of the largest window that fits the photo
+_TRIES_PER_NEGATIVE = 30
+_HARD_NEGATIVE_SCORE = 0.5  # above which a negative is a false alarm
 _POOL = 24_000  # windows of each class
 _LEAST_LOG_ODDS = -2  # of a window that is worth listing
-_MOST_A_PHOTO = 100
+_MOST_PER_PHOTO = 100
 _TEST_PAIRS = 10
 _TEST_VIEWS = Augment(rotation=35)
 
 
 def pyramid(photo: Image.Image, aspect: float) -> list[np.ndarray]:
     """Squeezed so that a window shows a box of that width for its height."""
-    size = (
-        np.array(photo.size)
-        * min(1, _LONGEST / max(photo.size))
-        * [1, min(aspect, 1)]
-        / [max(aspect, 1), 1]
-    )
+    shrink = min(1, _LONGEST / max(photo.size))
+    size = np.array(photo.size) * shrink * [1, min(aspect, 1)] / [max(aspect, 1), 1]
     count = max(int(np.log(size.min() / WINDOW) / np.log(_FACTOR)), 0) + 1
     # The smallest level is the one that a window just fits.
     sizes = np.round(np.outer(_FACTOR ** np.arange(count)[::-1], size * WINDOW / size.min()))
@@ -48,8 +48,8 @@ def pyramid(photo: Image.Image, aspect: float) -> list[np.ndarray]:
 
 
 def scan_levels(params: dict[str, Any], levels: Sequence[np.ndarray]) -> list[np.ndarray]:
-    atlas = pack(levels, gap=2)
-    return list(atlas.levels(np.asarray(_scan(params, atlas.pixels)), 2, WINDOW))
+    atlas = pack(levels, gap=_STRIDE)
+    return list(atlas.levels(np.asarray(_scan(params, atlas.pixels)), _STRIDE, WINDOW))
 
 
 def find_ears(
@@ -58,50 +58,54 @@ def find_ears(
     """The mirror image is scanned too, so a model of right ears finds left ones."""
     levels = pyramid(photo, float(state["aspect"][0]))
     found = []
-    for flip in (1, -1) if mirrored else (1,):
-        scanned = scan_levels(state, [level[:, ::flip] for level in levels])
+    for flipped in (False, True) if mirrored else (False,):
+        scanned = scan_levels(state, [level[:, ::-1] if flipped else level for level in levels])
         for level, odds in zip(levels, scanned, strict=True):
             y, x = np.nonzero(odds > _LEAST_LOG_ODDS)
-            left = 2 * x if flip == 1 else level.shape[1] - WINDOW - 2 * x
-            boxes = np.c_[left, 2 * y, np.full((len(y), 2), WINDOW)] * np.tile(
-                np.divide(photo.size, level.shape[::-1]), 2
-            )
+            left = level.shape[1] - WINDOW - _STRIDE * x if flipped else _STRIDE * x
+            in_level = np.c_[left, _STRIDE * y, np.full((len(y), 2), WINDOW)]
+            scale = np.divide(photo.size, level.shape[::-1])
+            boxes = in_level * np.tile(scale, 2)
             found.append(np.c_[boxes, special.expit(odds[y, x].astype(float))])
     return suppress(np.concatenate(found), most=most)
 
 
-def judge_windows(state: State, marked: MarkedPhoto, seed: Sequence[int]) -> list[bool]:
-    """Whether it is right on as many ears, turned by up to 35 degrees, as other windows."""
+def judge_windows(state: State, labelled: MarkedPhoto, seed: Sequence[int]) -> list[bool]:
+    """Whether each test window is classified rightly: rotated ears, then as many negatives."""
     rng = np.random.default_rng(seed)
     aspect = float(state["aspect"][0])
-    if not len(marked.boxes):
+    if not len(labelled.boxes):
         return []
-    ears, others = _draw_windows(_TEST_VIEWS, marked, aspect, _TEST_PAIRS, rng)
-    logits = np.asarray(_classify(state, np.stack(ears + others)))
-    return list(map(bool, logits.argmax(axis=1) == np.repeat([1, 0], _TEST_PAIRS)))
+    ears, negatives = _draw_windows(_TEST_VIEWS, labelled, aspect, _TEST_PAIRS, rng)
+    logits = np.asarray(_classify(state, np.stack(ears + negatives)))
+    labels = np.repeat([1, 0], _TEST_PAIRS)
+    return (logits.argmax(axis=1) == labels).tolist()
 
 
-def train_windows(config: EarConfig, marked: Sequence[MarkedPhoto], workdir: Path | None) -> State:
+def train_windows(config: EarConfig, photos: Sequence[MarkedPhoto], workdir: Path | None) -> State:
     """Train once on random windows, scan for its false alarms, and train again with those too."""
     from bioml.training.loop import Task, class_metrics, fit  # Optax is slow to import.
 
     rng = np.random.default_rng(config.seed)
-    boxes = np.concatenate([photo.boxes for photo in marked])
+    boxes = np.concatenate([photo.boxes for photo in photos])
     aspect = float(np.median(boxes[:, 2] / boxes[:, 3]))
-    each = min(math.ceil(_POOL / len(marked)), _MOST_A_PHOTO)
+    per_photo = min(math.ceil(_POOL / len(photos)), _MOST_PER_PHOTO)
     drawn = [
-        _draw_windows(config.augment, m, aspect, each, rng)
-        for m in progress(marked, "Cutting windows")
+        _draw_windows(config.augment, photo, aspect, per_photo, rng)
+        for photo in progress(photos, "Cutting windows")
     ]
-    ears, others = (np.stack([window for pair in drawn for window in pair[n]]) for n in (0, 1))
+    ears = np.stack([window for on_ears, _ in drawn for window in on_ears])
+    negatives = np.stack([window for _, elsewhere in drawn for window in elsewhere])
 
     def forward(variables: Any, batch: tuple[Array, Array], _: Array | None) -> Any:
         return class_metrics(_classify(variables["params"], batch[0]), batch[1]), {}
 
-    def learn(variables: Any, others: np.ndarray, folder: Path | None) -> Any:
+    def learn(variables: Any, negatives: np.ndarray, folder: Path | None) -> Any:
         def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             labels = np.arange(config.training.batch) % 2
-            windows = [pool[rng.integers(len(pool), size=len(labels))] for pool in (ears, others)]
+            windows = [
+                pool[rng.integers(len(pool), size=len(labels))] for pool in (ears, negatives)
+            ]
             return np.where(labels[:, None, None], *windows), labels
 
         return fit(Task(variables, forward, draw, tuned=True), config.training, config.seed, folder)
@@ -110,35 +114,34 @@ def train_windows(config: EarConfig, marked: Sequence[MarkedPhoto], workdir: Pat
         return variables["params"] | {"aspect": np.array([aspect], np.float32)}
 
     fresh = WindowClassifier().init(jax.random.key(config.seed), np.zeros((1, *_SIZE), np.float32))
-    first = learn(fresh, others, workdir and workdir / "before-mining")
+    first = learn(fresh, negatives, workdir / "before-mining" if workdir else None)
     hard = []
-    for photo, true in progress(marked, "Mining hard negatives"):
-        found = find_ears(state(first), photo, mirrored=False, most=max(each // 4, 2))
+    for photo, true in progress(photos, "Mining hard negatives"):
+        found = find_ears(state(first), photo, mirrored=False, most=max(per_photo // 4, 2))
+        false_alarms = found[_no_ear(found, true) & (found[:, 4] > _HARD_NEGATIVE_SCORE)]
         grey = photo.convert("L")
-        hard += [
-            cut_box(grey, box, _SIZE) for box in found[_no_ear(found, true) & (found[:, 4] > 0.5)]
-        ]
+        hard += [cut_box(grey, box, _SIZE) for box in false_alarms]
     log.info(f"Found {len(hard)} hard negatives")
-    return state(learn(first, np.stack([*others, *hard]), workdir))
+    return state(learn(first, np.stack([*negatives, *hard]), workdir))
 
 
 def _draw_windows(
-    settings: Augment, marked: MarkedPhoto, aspect: float, count: int, rng: np.random.Generator
+    settings: Augment, labelled: MarkedPhoto, aspect: float, count: int, rng: np.random.Generator
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    grey = marked.photo.convert("L")
-    ears = [
-        varied(settings, grey, rng.choice(marked.boxes), _SIZE, rng)
-        for _ in range(count if len(marked.boxes) else 0)
-    ]
-    heights = min(grey.height, grey.width / aspect) * np.exp(
-        rng.uniform(np.log(0.1), 0, 30 * count)
-    )
+    """`count` augmented windows on ears, if the photo has any, and `count` elsewhere."""
+    grey = labelled.photo.convert("L")
+    ears = []
+    if len(labelled.boxes):
+        ears = [
+            varied(settings, grey, rng.choice(labelled.boxes), _SIZE, rng) for _ in range(count)
+        ]
+    tallest = min(grey.height, grey.width / aspect)
+    log_shares = rng.uniform(np.log(_SMALLEST_NEGATIVE), 0, _TRIES_PER_NEGATIVE * count)
+    heights = tallest * np.exp(log_shares)
     sides = np.c_[aspect * heights, heights]
     boxes = np.c_[rng.random(sides.shape) * (grey.size - sides), sides]
-    return ears, [
-        varied(settings, grey, box, _SIZE, rng)
-        for box in np.resize(boxes[_no_ear(boxes, marked.boxes)], (count, 4))
-    ]
+    negatives = np.resize(boxes[_no_ear(boxes, labelled.boxes)], (count, 4))
+    return ears, [varied(settings, grey, box, _SIZE, rng) for box in negatives]
 
 
 def _no_ear(boxes: np.ndarray, true: np.ndarray) -> np.ndarray:

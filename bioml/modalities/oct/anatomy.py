@@ -34,29 +34,31 @@ def make_anatomy(
         - rng.uniform(0, 0.9) * (valley**2 - 0.35)
         - rng.uniform(0, 1.2) * np.tanh(np.maximum(lift, 0) / 15)
     )
-    papillae = rng.uniform(0, 3) * np.cos(2 * phase) + rng.uniform(0.5, 2.5) * _field(
-        rng, y.shape, 7
-    )
+    papillae = rng.uniform(0, 3) * np.cos(2 * phase)
+    papillae = papillae + rng.uniform(0.5, 2.5) * _field(rng, y.shape, 7)
     thickness = (
         rng.uniform(28, 44 if faint else 52)
         + 2 * _field(rng, y.shape, 80)
         + rng.uniform(-3, 5) * valley
     )
+    gland_sites = ridge * (lift < 40) if glands else np.zeros_like(ridge)
     maps = {
         "glass": glass,
         "surface": glass + gap + 0.4 * _field(rng, y.shape, 6),
         "junction": glass + np.maximum(lift, 0) + thickness + papillae,
         "glass_level": rng.uniform(3, 5) + 0.5 * _field(rng, y.shape, 5) - 1.5 * np.exp(-gap),
-        "surface_level": rng.uniform(3.2, 4.8)
-        - 1.2 * np.exp(-gap / 2)
-        + 0.5 * _field(rng, y.shape, 5),
+        "surface_level": (
+            rng.uniform(3.2, 4.8) - 1.2 * np.exp(-gap / 2) + 0.5 * _field(rng, y.shape, 5)
+        ),
         "light": light,
-        "dermis": rng.uniform(1.3, 2.5)
-        + rng.uniform(0.2, 0.7) * _field(rng, y.shape, 6)
-        - rng.uniform(0, 1.5) * valley**4,
+        "dermis": (
+            rng.uniform(1.3, 2.5)
+            + rng.uniform(0.2, 0.7) * _field(rng, y.shape, 6)
+            - rng.uniform(0, 1.5) * valley**4
+        ),
         "shadow": rng.uniform(0.3, 1.0) * _field(rng, y.shape, rng.uniform(4, 8)),
         **{f"mottle{n}": _field(rng, y.shape, rng.uniform(3, 7)) for n in range(4)},
-        **_glands(rng, ridge * (lift < 40) * glands, y, x, faint),
+        **_glands(rng, gland_sites, y, x, faint),
     }
     if rng.random() < 0.15:
         maps["glass_level"] -= 30  # a contactless scanner
@@ -83,10 +85,14 @@ def _ridges(rng: np.random.Generator, y: Map, x: Map) -> tuple[Map, Map]:
 
 def _scar(rng: np.random.Generator, y: Map, x: Map) -> Map:
     """1 along a cut that has wiped out the ridges, but not the glands below them."""
-    (centre_y, centre_x), angle = rng.uniform(0, y.shape), rng.uniform(0, np.pi)
+    centre_y, centre_x = rng.uniform(0, y.shape)
+    angle = rng.uniform(0, np.pi)
     across = (y - centre_y) * np.cos(angle) + (x - centre_x) * np.sin(angle)
     along = np.hypot(y - centre_y, x - centre_x)
-    return (rng.random() < 0.3) * np.exp(-((across / rng.uniform(8, 30)) ** 4) - (along / 300) ** 4)
+    is_scarred = rng.random() < 0.3
+    half_width = rng.uniform(8, 30)
+    scar = np.exp(-((across / half_width) ** 4) - (along / 300) ** 4)
+    return scar if is_scarred else np.zeros_like(scar)
 
 
 def _glass_and_lift(rng: np.random.Generator, y: Map, x: Map, depth: int) -> tuple[Map, Map]:
@@ -99,7 +105,8 @@ def _glass_and_lift(rng: np.random.Generator, y: Map, x: Map, depth: int) -> tup
     beyond = np.hypot(1.2 * (y - centre[0]), x - centre[1]) - rng.uniform(550, 750)
     beyond = np.maximum(beyond, 0)
     lift = rng.uniform(0.3, 0.6) * beyond**2 / (beyond + 250) + rng.uniform(-3, 3)
-    return np.maximum(glass, 8), np.minimum(lift, 0.7 * depth - 50) + 0.8 * _field(rng, y.shape, 50)
+    lift = np.minimum(lift, 0.7 * depth - 50) + 0.8 * _field(rng, y.shape, 50)
+    return np.maximum(glass, 8), lift
 
 
 def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -> Anatomy:
@@ -108,7 +115,8 @@ def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -
     # A gland that is mostly outside the scan would leave a sliver of mask with nothing to see.
     margin = np.minimum(5, np.array(y.shape) // 4)
     crests = crests[np.all((crests >= margin) & (crests < y.shape - margin), axis=1)]
-    spacing, places = rng.uniform(32, 55), [(-1e4, -1e4)]
+    spacing = rng.uniform(32, 55)
+    places = [(-1e4, -1e4)]  # One gland far outside, so that every column has a nearest.
     taken = np.zeros(y.shape, bool)
     for row, column in rng.permutation(crests):
         if not taken[row, column]:
@@ -118,7 +126,7 @@ def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -
             taken[near] |= np.hypot(y[near] - row, x[near] - column) < reach
     count = len(places)
     strength = rng.uniform(1.05, 1.5) if faint else rng.uniform(0.7, 2.4)
-    each = {
+    per_gland = {
         "y": np.array(places)[:, 0],
         "x": np.array(places)[:, 1],
         "lean_y": np.clip(rng.normal(0, 0.08) + rng.normal(0, 0.12, count), -0.4, 0.4),
@@ -134,4 +142,4 @@ def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -
     }
     nearest = KDTree(places).query(np.stack([y[::2, ::2], x[::2, ::2]], axis=-1))[1]
     nearest = nearest.repeat(2, axis=0).repeat(2, axis=1)[: len(y), : y.shape[1]]
-    return {f"gland_{name}": values[nearest] for name, values in each.items()}
+    return {f"gland_{name}": values[nearest] for name, values in per_gland.items()}

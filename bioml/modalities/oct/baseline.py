@@ -18,23 +18,25 @@ _frangi = jax.jit(partial(ops.frangi, sigmas=(3.0, 4.5), contrast=0.1))
 
 def fit_frangi(scans: Sequence[tuple[np.ndarray, np.ndarray]]) -> State:
     """The range of rows and the threshold with the best Dice, on pairs of bands and masks."""
-    edges = np.geomspace(1e-3, 1, 60)
+    thresholds = np.geomspace(1e-3, 1, 60)
+    bins = len(thresholds) + 1
     depth = scans[0][0].shape[1]
-    counts = np.zeros((2, depth, len(edges) + 1))  # of background and gland, by row and response
+    rows = np.arange(depth)[:, None]
+    counts = np.zeros((2, depth, bins))  # of background and gland, by row and response
     for bands, masks in scans:
         for response, mask in zip(by_slabs(_frangi, bands, len(bands)), masks, strict=True):
-            cells = (mask * depth + np.arange(depth)[:, None]) * counts.shape[2] + np.searchsorted(
-                edges, response
-            )
+            cells = (mask * depth + rows) * bins + np.searchsorted(thresholds, response)
             counts += np.bincount(cells.ravel(), minlength=counts.size).reshape(counts.shape)
-    above = counts[..., ::-1].cumsum(axis=2)[..., ::-1][..., 1:]
-    running = np.pad(above.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
-    false, true = np.maximum(running[:, None] - running[:, :, None], 0)
-    dice = 2 * true / (true + false + counts[1].sum() + 1)
-    first, last, edge = np.unravel_index(dice.argmax(), dice.shape)
+    from_bin_up = counts[..., ::-1].cumsum(axis=2)[..., ::-1]
+    above_threshold = from_bin_up[..., 1:]
+    before_row = np.pad(above_threshold.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+    # By first row, last row and threshold.
+    false_positives, true_positives = np.maximum(before_row[:, None] - before_row[:, :, None], 0)
+    dice = 2 * true_positives / (true_positives + false_positives + counts[1].sum() + 1)
+    first, last, best = np.unravel_index(dice.argmax(), dice.shape)
     return {
         "rows": np.array([first, last], np.int32),
-        "threshold": np.array([edges[edge]], np.float32),
+        "threshold": np.array([thresholds[best]], np.float32),
     }
 
 

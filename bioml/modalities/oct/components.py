@@ -15,7 +15,7 @@ LONGEST = 240  # planes; a longer component is cut, which bounds the memory
 
 
 class Component(NamedTuple):
-    """A centroid, and a size."""
+    """A connected component's centroid and size, in voxels."""
 
     x: float
     y: float
@@ -33,26 +33,29 @@ def large_components(
     first = 0
     undecided: list[Mask] = []
     kept: list[Mask] = []
-    for _, last, group in mark_ends(chunked(masks, _PLANES_AT_ONCE)):
+    for _, is_last, group in mark_ends(chunked(masks, _PLANES_AT_ONCE)):
         window = np.stack(undecided + group)
         decided = np.stack(kept + [np.zeros_like(group[0])] * len(group))
         labels, count = ndimage.label(window, np.ones((3, 3, 3)))
         places = np.flatnonzero(window)
-        label, (y, z, x) = labels.ravel()[places], np.unravel_index(places, window.shape)
+        label = labels.ravel()[places]
+        y, z, x = np.unravel_index(places, window.shape)
         sizes = np.bincount(label, minlength=count + 1)
         ended = np.ones(count + 1, bool)
-        if not last and len(window) < LONGEST:
+        if not is_last and len(window) < LONGEST:
             ended[labels[-1]] = False
         large = ended & (sizes >= smallest)
-        centroids = [
-            np.bincount(label, axis, count + 1)[large] / sizes[large] for axis in (x, y + first, z)
-        ]
-        found += map(Component, *(c.tolist() for c in centroids), sizes[large].tolist())
+        sums = np.stack([np.bincount(label, axis, count + 1) for axis in (x, y + first, z)], axis=1)
+        centroids = sums[large] / sizes[large, None]
+        for row, size in zip(centroids.tolist(), sizes[large].tolist(), strict=True):
+            found.append(Component(x=row[0], y=row[1], z=row[2], voxels=size))
         decided.ravel()[places[large[label]]] = True
         window.ravel()[places[ended[label]]] = False
-        done = y[~ended[label]].min(initial=len(window))
+        done = y[~ended[label]].min(initial=len(window))  # the first plane of an open component
         yield from decided[:done]
-        first, undecided, kept = first + done, list(window[done:]), list(decided[done:])
+        first += done
+        undecided = list(window[done:])
+        kept = list(decided[done:])
 
 
 def components(masks: Iterable[Mask]) -> list[Component]:

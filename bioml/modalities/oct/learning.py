@@ -25,6 +25,12 @@ from bioml.training.loop import Metrics, Task, Variables, fit, require_same_netw
 Batch = tuple[np.ndarray, np.ndarray]
 _VALIDATION_BATCHES = 4
 _HARD = 1e6  # a gain that turns a sigmoid into a threshold
+_NEAR_GLAND_SHARE = 0.5  # of the blocks
+_LEAST_GAIN = 0.8
+_GAIN_RANGE = 0.45
+_THINNEST_SLAB = 4  # planes
+# Speckle is not alike along y and x, and a scanner keeps its axes: so few blocks swap them.
+_SWAP_SHARE = 0.25
 
 
 class Bands(NamedTuple):
@@ -36,12 +42,12 @@ class Bands(NamedTuple):
 
 
 def load_bands(samples: Sequence[Sample], config: OctConfig, remarks: list[str]) -> list[Bands]:
-    """Of the scans that can be read. The others join `remarks`."""
+    """Flatten the scans that can be read. Those that cannot are noted in `remarks`."""
     # Every host reads every scan, since bands are too large to send.
-    loaded = on_devices(partial(attempt, partial(_load, config=config)), samples)
-    bands, failures = sort_out(
-        samples, (next(loaded) for _ in progress(samples, "Flattening scans"))
-    )
+    load = partial(_load, config=config)
+    loaded = on_devices(partial(attempt, load), samples)
+    outcomes = (next(loaded) for _ in progress(samples, "Flattening scans"))
+    bands, failures = sort_out(samples, outcomes)
     remarks += left_out_of_training(failures)
     return list(bands.values())
 
@@ -97,17 +103,15 @@ def augment(settings: Blocks, key: Array, batch: tuple[Array, Array]) -> tuple[A
 
     def one(key: Array, values: Array, mask: Array) -> tuple[Array, Array]:
         swap, flip_y, flip_x, thin, start, thickness, gain = jax.random.uniform(key, (7,))
-        both = jnp.stack(
-            [values.astype(jnp.float32) * (0.8 + 0.45 * gain), mask.astype(jnp.float32)]
-        )
+        scaled = values.astype(jnp.float32) * (_LEAST_GAIN + _GAIN_RANGE * gain)
+        both = jnp.stack([scaled, mask.astype(jnp.float32)])
         side = len(values)
-        planes = jnp.arange(side) - start * side * 3 / 4
-        kept = (thin >= settings.thin) | (
-            (planes >= 0) & (planes < 4 + thickness**2 * side * 3 / 4)
-        )
+        planes = jnp.arange(side) - start * side * 3 / 4  # counted from the slab's first
+        slab_planes = _THINNEST_SLAB + thickness**2 * side * 3 / 4
+        in_slab = (planes >= 0) & (planes < slab_planes)
+        kept = (thin >= settings.thin) | in_slab
         both = both * kept[None, :, None, None]
-        # Speckle is not alike along y and x, and a scanner keeps its axes: so turn less often.
-        both = jnp.where(swap < 0.25, both.swapaxes(1, 3), both)
+        both = jnp.where(swap < _SWAP_SHARE, both.swapaxes(1, 3), both)
         both = jnp.where(flip_y < 0.5, both[:, ::-1], both)
         both = jnp.where(flip_x < 0.5, both[..., ::-1], both)
         return both[0], both[1]
@@ -122,19 +126,22 @@ def _load(sample: Sample, config: OctConfig) -> Bands:
         for plane, piece in zip(stored, scan.slices, strict=True):
             if piece.truth is None:
                 raise AcquisitionError("training needs a mask, and its 'mask' cell is empty")
-            plane["value"], plane["gland"] = piece.band, piece.into_band(piece.truth)
-    return Bands(stored["value"], stored["gland"], np.argwhere(stored["gland"].any(axis=1)))
+            plane["value"] = piece.band
+            plane["gland"] = piece.into_band(piece.truth)
+    gland_columns = np.argwhere(stored["gland"].any(axis=1))
+    return Bands(stored["value"], stored["gland"], gland_columns)
 
 
 def _draw_batch(side: int, count: int, bands: list[Bands], rng: np.random.Generator) -> Batch:
     """Half of the blocks are drawn near a gland. Past a scan's edge they are empty."""
     shape = count, side, bands[0].values.shape[1], side
-    values, masks = np.zeros(shape, np.float16), np.zeros(shape, bool)
+    values = np.zeros(shape, np.float16)
+    masks = np.zeros(shape, bool)
     for n in range(count):
         scan = bands[rng.integers(len(bands))]
         extent = np.array(scan.values.shape[::2])
         centre = rng.integers(extent)
-        if len(scan.gland_columns) and rng.random() < 0.5:
+        if len(scan.gland_columns) and rng.random() < _NEAR_GLAND_SHARE:
             centre = rng.choice(scan.gland_columns) + rng.integers(-side // 2, side // 2, 2)
         y, x = np.clip(centre - side // 2, 0, np.maximum(extent - side, 0))
         for blocks, source in ((values, scan.values), (masks, scan.mask)):

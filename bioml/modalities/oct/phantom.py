@@ -56,9 +56,10 @@ class Phantom(Settings):
         key = jax.random.key(rng.integers(2**31))
         speckle = _first_speckle(key, self.shape[1:])
         scanner = jax.device_put(scanner)
-        names, maps = list(anatomy), np.stack([anatomy.pop(name) for name in list(anatomy)], axis=1)
+        names = tuple(anatomy)
+        maps = np.stack([anatomy.pop(name) for name in names], axis=1)  # Popping frees the memory.
         for y in range(self.shape[0]):
-            speckle, bscan, mask = _draw(tuple(names), maps[y], scanner, speckle, key, y)
+            speckle, bscan, mask = _draw(names, maps[y], scanner, speckle, key, y)
             yield np.asarray(bscan), np.asarray(mask)
 
 
@@ -74,9 +75,8 @@ def write_phantom(phantom: Phantom, path: Path) -> None:
         files = [stack.enter_context((scratch / target.name).open("wb")) for target in paths]
         for file in files:
             np.lib.format.write_array_header_1_0(file, header)
-        for _, planes in zip(
-            progress(range(phantom.shape[0]), "Drawing"), phantom.bscans(), strict=True
-        ):
+        steps = progress(range(phantom.shape[0]), "Drawing")
+        for _, planes in zip(steps, phantom.bscans(), strict=True):
             for file, plane in zip(files, planes, strict=True):
                 file.write(plane.tobytes())
 
@@ -103,13 +103,12 @@ def _draw(
     intensity, mask = _intensity(columns, scanner, y, z)
     # The zero-delay line: real scans have a bright first row.
     intensity += jnp.exp(scanner["noise"]) + 20 * jnp.exp(-3.5 * rows)
-    field = sum(
-        tap * plane for tap, plane in zip(_taps(scanner["grain_y"], 2), speckle, strict=True)
-    )
+    taps_y = _taps(scanner["grain_y"], _SPECKLE_TAPS // 2)
+    field = sum(tap * plane for tap, plane in zip(taps_y, speckle, strict=True))
     for axis, grain, radius in ((1, "grain_z", 1), (2, "grain_x", 3)):
         field = jax.lax.optimization_barrier(field)
         taps = enumerate(_taps(scanner[grain], radius), -radius)
-        field = sum(tap * jnp.roll(field, n, axis) for n, tap in taps)
+        field = sum(tap * jnp.roll(field, shift, axis) for shift, tap in taps)
     above_floor = jnp.maximum(jnp.log(intensity * jnp.mean(field**2, axis=0)), 0)
     grey = scanner["floor"] + scanner["gain"] * above_floor + jax.random.uniform(dither, mask.shape)
     return speckle, jnp.minimum(grey, 255).astype(jnp.uint8), mask
@@ -124,8 +123,10 @@ def _intensity(
     at: dict[str, Array], scanner: dict[str, Array], y: Array, z: Array
 ) -> tuple[Array, Array]:
     """The mean backscatter of every voxel in a B-scan, and the glands' mask."""
-    below, into_dermis = z - at["surface"], z - at["junction"]
-    in_skin, in_dermis = jax.nn.sigmoid(1.5 * below), jax.nn.sigmoid(into_dermis / 1.8)
+    below = z - at["surface"]
+    into_dermis = z - at["junction"]
+    in_skin = jax.nn.sigmoid(1.5 * below)
+    in_dermis = jax.nn.sigmoid(into_dermis / 1.8)
     half_thickness = (at["junction"] - at["surface"]) / 2
     from_middle = below - half_thickness
 
@@ -134,7 +135,8 @@ def _intensity(
     off_x = x - at["gland_x"] - at["gland_lean_x"] * from_middle
     from_axis = off_y**2 + off_x**2
     angle = at["gland_twist"] + at["gland_turns"] * below
-    coil_y, coil_x = at["gland_coil"] * jnp.sin(angle), at["gland_coil"] * jnp.cos(angle)
+    coil_y = at["gland_coil"] * jnp.sin(angle)
+    coil_x = at["gland_coil"] * jnp.cos(angle)
     duct = jnp.exp(-((off_y - coil_y) ** 2 + (off_x - coil_x) ** 2) / (2 * at["gland_width"] ** 2))
     along = 1 + at["gland_fade"] * jnp.clip(from_middle / 15, -1, 1) + 0.25 * jnp.sin(0.4 * angle)
     halo = jnp.exp(-from_axis / 60)
@@ -151,7 +153,8 @@ def _intensity(
 
     # Sweat in an open pore damps the surface's reflection.
     damping = at["gland_opening"] * jnp.exp(-from_axis / 30)
-    lines = line(at["glass_level"] + 0.7 - damping, z - at["glass"]) + line(
-        at["surface_level"] + at["light"] - damping, below - 1
-    )
-    return tissue + lines, (from_axis < GLAND_RADIUS**2) & (below > 3) & (into_dermis < 0)
+    glass = line(at["glass_level"] + 0.7 - damping, z - at["glass"])
+    surface = line(at["surface_level"] + at["light"] - damping, below - 1)
+    reflections = glass + surface
+    is_gland = (from_axis < GLAND_RADIUS**2) & (below > 3) & (into_dermis < 0)
+    return tissue + reflections, is_gland

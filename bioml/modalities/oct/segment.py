@@ -23,12 +23,12 @@ from bioml.runtime.errors import InputError
 Plane = Float[np.ndarray, "depth x"]
 
 MARGIN = 8  # empty planes and columns round a scan, as round the slabs that training saw
-OTSU_BLOCK = 80
+OTSU_BLOCK = 80  # planes and columns that share a threshold
 _PLANES_AT_ONCE = 32
 _WIDEST_TILE = 512
 _STEP = 64  # Widths are multiples of this, so that few shapes are ever compiled.
-_HALO = 20
-_SLAB = 56
+_HALO = 20  # planes of context on either side of a slab
+_SLAB = 56  # planes of output from one call
 _PLUGIN_STEP = 16  # A plug-in's widths are multiples of this, so that it can pool four times.
 
 
@@ -47,9 +47,8 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
     padded = itertools.chain([empty] * MARGIN, planes, itertools.repeat(empty))
 
     def run(slab: np.ndarray, n: int) -> np.ndarray:
-        streams[n], result = _advance(
-            weights, streams[n], slab[..., starts[n] :][..., :tile], length
-        )
+        columns = slab[..., starts[n] : starts[n] + tile]
+        streams[n], result = _advance(weights, streams[n], columns, length)
         return np.asarray(result)
 
     def outputs() -> Iterator[Plane]:
@@ -68,13 +67,19 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
 def by_slabs(
     function: Callable[[np.ndarray], Array], bands: Iterable[np.ndarray], count: int
 ) -> Iterator[np.ndarray]:
-    """Any function of a volume that reaches no further than the halo. End planes are repeated."""
+    """Apply a function of a volume slab by slab. It must reach no further than `_HALO` planes.
+
+    The first and last planes are repeated past the ends.
+    """
     planes = peekable(bands)
+    size = _SLAB + 2 * _HALO
     window = [planes.peek()] * _HALO
     for start in range(0, count, _SLAB):
-        window += itertools.islice(planes, _SLAB + 2 * _HALO - len(window))
-        window += window[-1:] * (_SLAB + 2 * _HALO - len(window))
-        yield from np.asarray(function(np.array(window, np.float32)))[_HALO:-_HALO][: count - start]
+        window += itertools.islice(planes, size - len(window))
+        window += window[-1:] * (size - len(window))
+        result = np.asarray(function(np.array(window, np.float32)))
+        slab = result[_HALO:-_HALO]
+        yield from slab[: count - start]
         window = window[_SLAB:]
 
 
@@ -112,23 +117,27 @@ def binarize(
         yield from (plane > threshold for plane in probabilities)
         return
     for group in chunked(probabilities, OTSU_BLOCK):
-        blocks = np.array_split(np.stack(group), math.ceil(group[0].shape[1] / OTSU_BLOCK), axis=2)
+        count = math.ceil(group[0].shape[1] / OTSU_BLOCK)
+        blocks = np.array_split(np.stack(group), count, axis=2)
         yield from np.concatenate([_otsu(block) for block in blocks], axis=2)
 
 
 def _otsu(block: np.ndarray) -> np.ndarray:
     """Otsu splits even pure background, so the upper class must be more likely gland than not."""
     above = block > threshold_otsu(block.ravel())
-    return above & bool(above.any() and block[above].mean() > 0.5)
+    is_gland = above.any() and block[above].mean() > 0.5
+    return above if is_gland else np.zeros_like(above)
 
 
 def _tiles(width: int) -> tuple[list[int], int]:
     """The starts, and the common width, of tiles on the pooling grid that cover `width`."""
     if width <= _WIDEST_TILE:
         return [0], width
-    count = 2 * math.ceil((width - 2 * REACH) / (_WIDEST_TILE - 2 * REACH) / 2)
-    tile = _STEP * math.ceil(((width - 2 * REACH) / count + 2 * REACH) / _STEP)
-    return [min(n * (tile - 2 * REACH), width - tile) for n in range(count)], tile
+    overlap = 2 * REACH
+    fewest = (width - overlap) / (_WIDEST_TILE - overlap)
+    count = 2 * math.ceil(fewest / 2)  # an even number
+    tile = _STEP * math.ceil(((width - overlap) / count + overlap) / _STEP)
+    return [min(n * (tile - overlap), width - tile) for n in range(count)], tile
 
 
 _start_stream = jax.jit(start_stream, static_argnums=(1, 2))

@@ -21,6 +21,10 @@ _SMALLEST_RADIUS = 10  # in working pixels: below it the gaps between the finger
 # No one threshold keeps dim fingers and drops grey pegs. 0 is the background and 1 the skin.
 _THRESHOLDS = (0.08, 0.16, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75)
 CONVINCING_SUPPORT = 1.0
+_BLUR_SIGMA = 0.8  # working pixels
+_LEAST_RANGE = 1e-3  # of grey levels, for a threshold to have something to split
+_BACKGROUND_PERCENTILE = 2
+_NEARLY_LARGEST = 0.93  # of the largest inscribed circle's radius
 
 
 class Hand(NamedTuple):
@@ -37,9 +41,11 @@ def find_hand(image: Float[np.ndarray, "h w"]) -> Hand:
     """Gaussian filter, median filter, threshold and contour; then the landmarks on the contour."""
     shape = np.array(image.shape)
     working_shape = np.maximum(8, np.round(shape * np.sqrt(_WORKING_PIXELS / image.size)))
-    blurred = ndimage.gaussian_filter(resize(image, *working_shape), 0.8)
+    blurred = ndimage.gaussian_filter(resize(image, *working_shape), _BLUR_SIGMA)
+    filtered = _median_of_three(blurred)  # down the columns
+    filtered = _median_of_three(filtered.T).T  # along the rows
     hands = []
-    for hand in _candidates(_median_of_three(_median_of_three(blurred).T).T):
+    for hand in _candidates(filtered):
         hands.append(hand)
         if hand.support > CONVINCING_SUPPORT:
             break
@@ -54,19 +60,21 @@ def find_hand(image: Float[np.ndarray, "h w"]) -> Hand:
 
 
 def _median_of_three(image: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
-    above, below = np.r_[image[:1], image[:-1]], np.r_[image[1:], image[-1:]]
+    above = np.r_[image[:1], image[:-1]]
+    below = np.r_[image[1:], image[-1:]]
     return np.asarray(np.clip(image, np.minimum(above, below), np.maximum(above, below)))
 
 
 def _candidates(image: Float[np.ndarray, "h w"]) -> Iterator[Hand]:
     """Hands that are brighter than the background, then darker; or the other way round."""
     rows, columns = np.array(image.shape) // 4
-    likely = 1 if image[rows:-rows, columns:-columns].mean() > image.mean() else -1
-    for signed in (likely * image, -likely * image):
+    centre_is_brighter = image[rows:-rows, columns:-columns].mean() > image.mean()
+    polarity = 1 if centre_is_brighter else -1
+    for signed in (polarity * image, -polarity * image):
         bright = np.ones(image.shape, bool)
-        # The second cut separates the hand from a background of two shades.
+        # The second threshold separates the hand from a background of two shades.
         for _ in range(2):
-            if np.ptp(signed[bright]) < 1e-3:
+            if np.ptp(signed[bright]) < _LEAST_RANGE:
                 break
             bright = signed > threshold_otsu(signed[bright])
             if hand := _landmarks(signed, bright):
@@ -75,16 +83,18 @@ def _candidates(image: Float[np.ndarray, "h w"]) -> Iterator[Hand]:
 
 def _landmarks(image: Float[np.ndarray, "h w"], bright: Bool[np.ndarray, "h w"]) -> Hand | None:
     centre, radius = _inscribed_circle(bright)
-    background, skin = np.percentile(image[::2, ::2], 2), image[bright].mean()
+    background = np.percentile(image[::2, ::2], _BACKGROUND_PERCENTILE)
+    skin = image[bright].mean()
     if radius < _SMALLEST_RADIUS or skin <= background:
         return None
     levels = (image - background) / (skin - background)
     # The padding closes the outline where the frame cuts the hand.
     contours = contourpy.contour_generator(z=np.pad(levels, 1), line_type="Separate")
-    outlines = [
-        _resample(max(map(np.asarray, contours.lines(threshold)), key=_area)[:, ::-1] - 1, radius)
-        for threshold in _THRESHOLDS
-    ]
+    outlines = []
+    for threshold in _THRESHOLDS:
+        largest = max(map(np.asarray, contours.lines(threshold)), key=_area)
+        points = largest[:, ::-1] - 1  # from the padded image's (x, y) to (row, column)
+        outlines.append(_resample(points, radius))
     found = find_key_points(levels, outlines, centre, radius)
     return Hand(found.outline, centre, radius, found.points, found.support) if found else None
 
@@ -94,10 +104,12 @@ def _inscribed_circle(bright: Bool[np.ndarray, "h w"]) -> tuple[Float[np.ndarray
     regions, count = ndimage.label(np.pad(bright[::2, ::2], 1))
     if not count:
         return np.zeros(2), 0.0
-    outside, _ = ndimage.label(regions != 1 + np.bincount(regions.ravel())[1:].argmax())
-    depth = 2 * ndimage.distance_transform_edt(outside != outside[0, 0])[1:-1, 1:-1]
+    largest = 1 + np.bincount(regions.ravel())[1:].argmax()
+    others, _ = ndimage.label(regions != largest)
+    filled = others != others[0, 0]  # Only what connects to the padding is background.
+    depth = 2 * ndimage.distance_transform_edt(filled)[1:-1, 1:-1]
     # Between parallel edges many circles are nearly the largest: their mean is steadier.
-    near_largest = np.maximum(depth - 0.93 * depth.max(), 0)
+    near_largest = np.maximum(depth - _NEARLY_LARGEST * depth.max(), 0)
     return 2 * np.array(ndimage.center_of_mass(near_largest)), float(depth.max())
 
 
@@ -108,6 +120,8 @@ def _area(contour: Curve) -> float:
 
 
 def _resample(contour: Curve, radius: float) -> Curve:
-    length = np.r_[0, np.cumsum(np.hypot(*np.diff(contour, axis=0).T))]
+    """At even steps along its length."""
+    steps = np.hypot(*np.diff(contour, axis=0).T)
+    length = np.r_[0, np.cumsum(steps)]
     places = np.arange(0, length[-1], radius / STEPS_PER_RADIUS)
     return np.stack([np.interp(places, length, axis) for axis in contour.T], axis=1)

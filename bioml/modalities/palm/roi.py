@@ -20,6 +20,20 @@ from bioml.runtime.errors import AcquisitionError
 SIZE = 128
 _SMALLEST_SIDE = 32
 _OVERLAY_SIDE = 640
+_LANDMARKS = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
+
+# What tells a ready-made ROI from a whole hand.
+_MOST_ROI_ASPECT = 1.15  # the longer side over the shorter
+_ROI_RIM = 12  # pixels, of `SIZE`, that may show the background
+_DARK_BACKGROUND = 0.35  # the darkest pixels over the bright ones, below which fingers may show
+
+# What tells skin from other textures. Detail is the median deviation in a band of frequencies.
+_LEAST_FINE_DETAIL = 5e-4  # over the brightness
+_LEAST_FINE_TO_COARSE = 0.38  # Shading has less.
+_MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
+_MOST_EDGE_TO_FINE = 8
+_MOST_EDGE_TO_BRIGHTNESS = 0.11
+_LEAST_EVENNESS = 0.2  # the detail of the smooth patches over that of the textured ones
 
 
 class Roi(Settings):
@@ -38,9 +52,9 @@ def acquire(settings: Roi, _: State, image: Float[np.ndarray, "h w"], size: Size
     square = _square(settings, hand)
     if size != roi.shape:
         roi = _cut(image, *square, size)
-    names = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
     points = np.r_[hand.key_points, _corners(*square)].tolist()
-    return Outcome(roi, hand.support, {n: (x, y) for n, (y, x) in zip(names, points, strict=True)})
+    landmarks = {name: (x, y) for name, (y, x) in zip(_LANDMARKS, points, strict=True)}
+    return Outcome(roi, hand.support, landmarks)
 
 
 def draw_roi(
@@ -49,9 +63,8 @@ def draw_roi(
     """The ROI, and the image with the outline, landmarks and square that were found in it."""
     roi, hand = _extract(settings, image)
     zoom = min(1.0, _OVERLAY_SIDE / max(image.shape))
-    overlay = Image.fromarray(to_picture(resize(image, *np.multiply(image.shape, zoom)))).convert(
-        "RGB"
-    )
+    small = resize(image, *np.multiply(image.shape, zoom))
+    overlay = Image.fromarray(to_picture(small)).convert("RGB")
     pen = ImageDraw.Draw(overlay)
 
     def on_screen(points: np.ndarray) -> list[float]:
@@ -70,16 +83,18 @@ def draw_roi(
 
 
 def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]:
+    """The ROI, and the hand that it was cut from: None if the image is a ready-made ROI."""
     if min(image.shape) < _SMALLEST_SIDE:
         raise AcquisitionError(f"too small: a side is under {_SMALLEST_SIDE} pixels")
     if image.min() == image.max():
         raise AcquisitionError("no hand found: the image is blank")
-    if max(image.shape) <= 1.15 * min(image.shape):
+    if max(image.shape) <= _MOST_ROI_ASPECT * min(image.shape):
         whole = resize(image, SIZE, SIZE)
         # A ROI may reach a little past the hand. In a larger image that would be a whole palm.
         squares = [whole]
         if max(image.shape) <= 2 * SIZE:
-            squares.append(resize(whole[12:-12, 12:-12], SIZE, SIZE))
+            inner = whole[_ROI_RIM:-_ROI_RIM, _ROI_RIM:-_ROI_RIM]
+            squares.append(resize(inner, SIZE, SIZE))
         is_skin = any(_is_skin(square, edge_to_edge=True) for square in squares)
         if is_skin and not _shows_a_hand(whole, image):
             return whole, None
@@ -93,8 +108,9 @@ def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]
 def _shows_a_hand(small: np.ndarray, image: np.ndarray) -> bool:
     """A tightly framed hand can pass for skin, but has a dark background between its fingers."""
     dark, bright = np.percentile(small, [3, 90])
+    has_dark_background = bool(dark < _DARK_BACKGROUND * bright)
     try:
-        return bool(dark < 0.35 * bright) and find_hand(image).support > CONVINCING_SUPPORT
+        return has_dark_background and find_hand(image).support > CONVINCING_SUPPORT
     except AcquisitionError:
         return False
 
@@ -104,7 +120,8 @@ def _square(settings: Roi, hand: Hand) -> tuple[np.ndarray, np.ndarray]:
     left, right = hand.key_points
     if settings.method == "circle":
         # A circle has no direction, so the key points give it one.
-        return hand.centre, (right - left) / np.hypot(*(right - left)) * np.sqrt(2) * hand.radius
+        direction = (right - left) / np.hypot(*(right - left))
+        return hand.centre, direction * np.sqrt(2) * hand.radius
     down = -quarter_turn(right - left)
     centre = (left + right) / 2 + (settings.offset + settings.side / 2) * down
     return centre, settings.side * (right - left)
@@ -131,15 +148,21 @@ def _is_skin(square: Float[np.ndarray, "128 128"], *, edge_to_edge: bool) -> boo
         ndimage.gaussian_filter(square, s, truncate=3)[8:-8, 8:-8] for s in (1, 2, 4)
     )
     brightness = np.percentile(softer, 90)
-    fine, coarse = (
-        np.median(abs(band - np.median(band))) for band in (sharp - soft, soft - softer)
-    )
-    # Sensor noise has more fine than coarse detail, and shading far less.
-    if not (fine > 5e-4 * brightness and 0.38 * coarse < fine < 1.5 * coarse):
+    fine = _median_deviation(sharp - soft)
+    coarse = _median_deviation(soft - softer)
+    has_detail = fine > _LEAST_FINE_DETAIL * brightness
+    is_like_creases = _LEAST_FINE_TO_COARSE * coarse < fine < _MOST_FINE_TO_COARSE * coarse
+    if not (has_detail and is_like_creases):
         return False
     if not edge_to_edge:
         return True
-    edges = np.percentile(np.hypot(*np.gradient(soft)), 95)
-    patches = np.sqrt(np.mean((sharp - soft).reshape(7, 16, 7, 16) ** 2, axis=(1, 3)))
-    dull, busy = np.percentile(patches, [20, 90])
-    return bool(edges < min(8 * fine, 0.11 * brightness) and dull > 0.2 * busy)
+    strong_edges = np.percentile(np.hypot(*np.gradient(soft)), 95)
+    edge_limit = min(_MOST_EDGE_TO_FINE * fine, _MOST_EDGE_TO_BRIGHTNESS * brightness)
+    patches = (sharp - soft).reshape(7, 16, 7, 16)
+    patch_detail = np.sqrt(np.mean(patches**2, axis=(1, 3)))
+    smooth, textured = np.percentile(patch_detail, [20, 90])
+    return bool(strong_edges < edge_limit and smooth > _LEAST_EVENNESS * textured)
+
+
+def _median_deviation(values: np.ndarray) -> np.floating:
+    return np.median(abs(values - np.median(values)))

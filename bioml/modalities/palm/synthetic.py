@@ -16,7 +16,8 @@ from bioml.data.images import to_picture
 from bioml.data.samples import Sample
 from bioml.jobs.match.config import Synthetic
 
-_SKIN_PIXELS, _SKIN_SPAN = 320, 2.6
+_SKIN_PIXELS = 320  # the side of the skin's texture
+_SKIN_SPAN = 2.6  # the same, in the hand's coordinates
 _SKIN_CORNER = np.array([-1.3, -0.5])
 _PRINCIPAL_LINES = (
     ((0.8, 0.35), (0.0, 0.5), (-0.35, 0.12)),
@@ -59,7 +60,8 @@ def make_identity(rng: np.random.Generator) -> Identity:
         pen.line(list(pixels.ravel()), fill=depth, width=width)
 
     for _ in range(100):
-        middle, reach = rng.uniform((-0.9, 0), (0.9, 1.7)), rng.normal(0, 0.14, 2)
+        middle = rng.uniform((-0.9, 0), (0.9, 1.7))
+        reach = rng.normal(0, 0.14, 2)
         bend = middle + rng.normal(0, 0.04, 2)
         crease(middle - reach, bend, middle + reach, rng.uniform(0.08, 0.25), 1)
     for start, bend, end in _PRINCIPAL_LINES + rng.normal(0, 0.08, (3, 3, 2)):
@@ -83,19 +85,20 @@ def render_hand(
     `angle` turns the hand clockwise, in degrees; by default it is drawn from the whole circle.
     """
     turn = np.radians(rng.uniform(0, 360) if angle is None else angle)
-    axes = (
-        span
-        * rng.uniform(0.94, 1.06)
-        * np.array([[np.sin(turn), np.cos(turn)], [np.cos(turn), -np.sin(turn)]])
-    )
+    rotation = np.array([[np.sin(turn), np.cos(turn)], [np.cos(turn), -np.sin(turn)]])
+    axes = span * rng.uniform(0.94, 1.06) * rotation
     origin = np.array(shape) / 2 + rng.normal(0, 4, 2) - 0.25 * axes[1]
     pixels = np.indices(shape).transpose(1, 2, 0) - origin
     x, y = (pixels @ np.linalg.inv(axes)).astype(np.float32).transpose(2, 0, 1)
     x = -x if identity.mirrored else x
-    cover = np.clip(0.5 - span * _silhouette(x, y, identity.finger_lengths, rng) / 1.5, 0, 1)
+    distance = _silhouette(x, y, identity.finger_lengths, rng)
+    cover = np.clip(0.5 - span * distance / 1.5, 0, 1)
+
     phases = rng.uniform(0, 2 * np.pi, 2)
-    stretched = y + 0.012 * np.sin(3 * x + phases[0]), x + 0.012 * np.sin(3 * y + phases[1])
-    places = (np.stack(stretched) - _SKIN_CORNER[::-1, None, None]) * _SKIN_PIXELS / _SKIN_SPAN
+    stretched_y = y + 0.012 * np.sin(3 * x + phases[0])
+    stretched_x = x + 0.012 * np.sin(3 * y + phases[1])
+    from_corner = np.stack([stretched_y, stretched_x]) - _SKIN_CORNER[::-1, None, None]
+    places = from_corner * _SKIN_PIXELS / _SKIN_SPAN
     skin = ndimage.map_coordinates(identity.skin, places, order=1, mode="mirror")
     light = rng.uniform(0.55, 0.8) * (1 + rng.normal(0, 0.06) * x + rng.normal(0, 0.05) * y)
     scene = cover * skin * light + (1 - cover) * rng.uniform(0.03, 0.15)
@@ -120,8 +123,6 @@ def _silhouette(
         limb(root, 0.15, lean, length, 0.155)
         for root, lean, length in zip(roots, leans, finger_lengths, strict=True)
     ]
-    thumb, wrist = (
-        limb(-0.6, 1.35, rng.uniform(-1.1, -0.85), 1.05, 0.19),
-        limb(0.0, 1.6, np.pi, 3.0, 0.55),
-    )
+    thumb = limb(-0.6, 1.35, rng.uniform(-1.1, -0.85), 1.05, 0.19)
+    wrist = limb(0.0, 1.6, np.pi, 3.0, 0.55)
     return np.asarray(np.minimum.reduce([palm, thumb, wrist, *fingers]))

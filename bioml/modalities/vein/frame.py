@@ -11,8 +11,14 @@ from bioml.modalities.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edg
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.errors import AcquisitionError
 
-_SMALLEST = 24
-_WEAKEST_EDGES = 0.1
+_SMALLEST = 24  # pixels a side
+_WEAKEST_EDGES = 0.1  # the least `Edges.strength` of a finger
+_LEAST_RANGE = 2 / 255  # of grey levels, in an image that is not blank
+_BAR_TOLERANCE = 1.5 / 255  # Grey levels this near count as a bar's one colour.
+# How much of the first row past a bar must differ from it.
+_ABRUPT_SHARE_ALONE = 0.9
+_ABRUPT_SHARE_IN_PAIR = 0.3  # if the opposite bar is as thick
+_THINNEST_BARS = 50  # Together they must cover more than one row in this many.
 
 _find_edges = tuned_jit(find_edges)
 
@@ -47,7 +53,7 @@ class Frame(NamedTuple):
 def check_picture(image: Float[np.ndarray, "h w"]) -> None:
     if min(image.shape) < _SMALLEST:
         raise AcquisitionError(f"smaller than {_SMALLEST} pixels a side: too small to show veins")
-    if np.ptp(image) < 2 / 255:
+    if np.ptp(image) < _LEAST_RANGE:
         raise AcquisitionError("the image is blank")
 
 
@@ -55,13 +61,15 @@ def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
     check_picture(image)
     border = np.zeros((2, 2), int)
     for axis in (1, 0, 1):  # One bar can hide where another ends.
-        first, last = _bars(image.swapaxes(0, axis))
+        lines = image.swapaxes(0, axis)
+        first, last = _bars(lines)
         border[axis] += first, last
-        image = image.swapaxes(0, axis)[first : image.shape[axis] - last].swapaxes(0, axis)
+        image = lines[first : len(lines) - last].swapaxes(0, axis)
     check_picture(image)
     frames = []
     for turns in (0, 1):
-        canvas = np.rot90(resize(image, *(CANVAS[::-1] if turns else CANVAS)), turns)
+        shape = CANVAS[::-1] if turns else CANVAS
+        canvas = np.rot90(resize(image, *shape), turns)
         low, high = np.percentile(canvas[::2, ::2], [1, 99])
         canvas = np.clip((canvas - low) / (high - low + 1e-6), 0, 1).astype(np.float32)
         edges = jax.device_get(_find_edges(canvas))
@@ -80,13 +88,19 @@ def _bars(image: np.ndarray) -> tuple[int, int]:
 
     A plain background is flat too. But a bar ends all at once, or is as thick as its opposite.
     """
-    counts, abrupt = [], []
-    for rows in (image, image[::-1]):
-        differs = np.abs(rows[:, :: 1 + image.shape[1] // 256] - rows[0, 0]) > 1.5 / 255
-        counts.append(int(differs.any(axis=1).argmax()))
-        abrupt.append(differs[counts[-1]].mean())
-    alike = abs(counts[0] - counts[1]) <= 1 and min(abrupt) > 0.3
-    top, bottom = (
-        n if alike or share > 0.9 else 0 for n, share in zip(counts, abrupt, strict=True)
-    )
-    return (top, bottom) if top + bottom > len(image) // 50 else (0, 0)
+    top, top_abruptness = _flat_rows(image)
+    bottom, bottom_abruptness = _flat_rows(image[::-1])
+    equally_thick = abs(top - bottom) <= 1
+    is_pair = equally_thick and min(top_abruptness, bottom_abruptness) > _ABRUPT_SHARE_IN_PAIR
+    if not is_pair:
+        top = top if top_abruptness > _ABRUPT_SHARE_ALONE else 0
+        bottom = bottom if bottom_abruptness > _ABRUPT_SHARE_ALONE else 0
+    return (top, bottom) if top + bottom > len(image) // _THINNEST_BARS else (0, 0)
+
+
+def _flat_rows(image: np.ndarray) -> tuple[int, float]:
+    """How many leading rows have the corner's colour, and the share of the next that differs."""
+    stride = 1 + image.shape[1] // 256
+    differs = np.abs(image[:, ::stride] - image[0, 0]) > _BAR_TOLERANCE
+    count = int(differs.any(axis=1).argmax())
+    return count, float(differs[count].mean())

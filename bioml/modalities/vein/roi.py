@@ -20,7 +20,17 @@ from bioml.modalities.vein.outline import COLUMNS, ROWS, trace
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.errors import AcquisitionError
 
-SHAPE = HEIGHT, WIDTH = 96, 160
+HEIGHT = 96
+WIDTH = 160
+SHAPE = HEIGHT, WIDTH
+# The shaft is the columns in which the finger has most of its full width: not the tip.
+_SHAFT_SHARE = 0.6  # of the widths' upper quartile
+_NARROWEST_SHAFT = 4  # rows of the canvas
+_SHORTEST_SHAFT = COLUMNS // 4
+# Pixels that are kept of a large image for each pixel of the ROI.
+_OVERSAMPLING_ALONG = 2
+_OVERSAMPLING_ACROSS = 1.4
+_PICTURE_SIDE = 320  # of the pictures of SR-LS's steps
 _KEPT = 0.96  # of the finger's width: its very edges show the background
 _CORNERS = "top_left", "top_right", "bottom_right", "bottom_left"
 
@@ -43,13 +53,14 @@ def acquire(settings: Finger, state: State, image: Float[np.ndarray, "h w"], siz
 def ready_made(
     _: Finger, image: Float[np.ndarray, "h w"], size: Size
 ) -> Float[np.ndarray, "2 y x"]:
-    """Black is where it shows no finger. The nearest grey fills that, so that it makes no edge."""
+    """Black pixels show no finger. They take the nearest grey, so that they make no edge."""
     check_picture(image)
     image = _level(image)
     valid = image > 0
     nearest = ndimage.distance_transform_edt(~valid, return_distances=False, return_indices=True)
-    planes = resize(image[tuple(nearest)], *size), resize(valid.astype(np.float32), *size) > 0.5
-    return np.stack(planes).astype(np.float32)
+    grey = resize(image[tuple(nearest)], *size)
+    shows_finger = resize(valid.astype(np.float32), *size) > 0.5
+    return np.stack([grey, shows_finger]).astype(np.float32)
 
 
 def finger_mask(
@@ -85,7 +96,8 @@ def show_roi(roi: Float[np.ndarray, "2 96 160"]) -> np.ndarray:
     """Shading is divided out, or it would hide the veins."""
     grey, valid = roi
     ratio = (grey + 0.01) / (ndimage.gaussian_filter(grey, 8) + 0.01) - 1
-    return to_picture(valid * (0.5 + ratio / (8 * np.median(np.abs(ratio)) + 1e-3)))
+    scale = 8 * np.median(np.abs(ratio)) + 1e-3
+    return to_picture(valid * (0.5 + ratio / scale))
 
 
 def _level(roi: np.ndarray) -> np.ndarray:
@@ -110,49 +122,49 @@ def _straighten(
     """The ROI, and its corners as shares of the frame's height and width.
 
     Columns span the frame's length along the finger's axis; rows span the finger's width.
-    Straight lines stand in for the sides, so that a flaw in the mask does not bend the veins.
+    The sides are replaced by straight lines, so that a flaw in the mask does not bend the veins.
     """
     image = frame.image
     roi_height, roi_width = size
     widths = sides[1] - sides[0]
-    shaft = widths > max(0.6 * np.percentile(widths, 75), 4)
-    if shaft.sum() < COLUMNS // 4:
+    shaft = widths > max(_SHAFT_SHARE * np.percentile(widths, 75), _NARROWEST_SHAFT)
+    if shaft.sum() < _SHORTEST_SHAFT:
         raise AcquisitionError("too little of a finger is in view")
     # Shrinking first keeps a large image from aliasing.
-    shrink = min(
-        1,
-        max(
-            2 * roi_width / image.shape[1],
-            1.4 * roi_height / len(image) * ROWS / widths[shaft].mean(),
-        ),
-    )
+    scale_along = _OVERSAMPLING_ALONG * roi_width / image.shape[1]
+    scale_across = _OVERSAMPLING_ACROSS * roi_height / len(image) * ROWS / widths[shaft].mean()
+    shrink = min(1, max(scale_along, scale_across))
     image = resize(image, *np.round(shrink * np.array(image.shape)))
     height, width = image.shape
+
+    # Points are complex, x + iy, from the middle of the axis. Dividing by `axis` levels them.
     x = (np.arange(COLUMNS) + 0.5) / COLUMNS * width - width / 2
     y = (sides + 0.5) / ROWS * height
     slope, middle = np.polyfit(x[shaft], y.mean(axis=0)[shaft], 1)
     axis = np.exp(1j * np.arctan(slope))
+    level_sides = (x + 1j * (y - middle))[:, shaft] / axis
     along = ((np.arange(roi_width) + 0.5) / roi_width - 0.5) * width
-    upper, lower = (
-        np.polyval(np.polyfit(side.real, side.imag, 1), along)
-        for side in (x + 1j * (y - middle))[:, shaft] / axis
-    )
+    upper, lower = (np.polyval(np.polyfit(side.real, side.imag, 1), along) for side in level_sides)
     across = (np.arange(roi_height)[:, None] + 0.5) / roi_height * 2 - 1
     if unroll:
         across = np.sin(across * np.radians(unroll)) / np.sin(np.radians(unroll))
     places = (along + 0.5j * (upper + lower + _KEPT * across * (lower - upper))) * axis
-    rows, columns = places.imag + middle, places.real + width / 2
-    smooth = ndimage.gaussian_filter(image, 0.4 * width / roi_width * min(1, 2 * roi_width / width))
+    rows = places.imag + middle
+    columns = places.real + width / 2
+
+    sigma = 0.4 * width / roi_width * min(1, _OVERSAMPLING_ALONG * roi_width / width)
+    smooth = ndimage.gaussian_filter(image, sigma)
     grey = ndimage.map_coordinates(smooth, [rows - 0.5, columns - 0.5], order=1, mode="nearest")
     top, bottom = (np.interp(places.real, x, side) for side in y)
     valid = (rows > np.maximum(top, 0)) & (rows < np.minimum(bottom, height))
     valid &= (columns > 0) & (columns < width)
-    corners = np.stack([rows / height, columns / width], axis=-1)[[0, 0, -1, -1], [0, -1, -1, 0]]
+    shares = np.stack([rows / height, columns / width], axis=-1)
+    corners = shares[[0, 0, -1, -1], [0, -1, -1, 0]]
     return np.stack([grey, valid]).astype(np.float32), corners
 
 
 def _draw_steps(frame: Frame, steps: sparse.Steps) -> Pictures:
-    shape = np.round(np.array(frame.image.shape) * 320 / max(frame.image.shape))
+    shape = np.round(np.array(frame.image.shape) * _PICTURE_SIDE / max(frame.image.shape))
     image, coarse, refined, field = (
         np.rot90(resize(np.asarray(plane, np.float32), *shape), -frame.turns)
         for plane in (frame.canvas, steps.coarse, steps.refined, steps.field)
@@ -166,14 +178,17 @@ def _draw_steps(frame: Frame, steps: sparse.Steps) -> Pictures:
 
 @tuned_jit
 def _soft_veins(roi: Array) -> Array:
-    """For the eye alone: the strongest dark line at each pixel, against those around it."""
+    """For display only: the strongest dark line at each pixel, relative to those around it."""
     grey = jnp.log(roi[0] + 0.02 * roi[0].mean() + 1e-12)
-    lines = jnp.maximum(ops.line_responses(grey, across=2.2, along=5.0).max(axis=0), 0) * roi[1]
+    responses = ops.line_responses(grey, across=2.2, along=5.0)
+    lines = jnp.maximum(responses.max(axis=0), 0) * roi[1]
     around = jnp.sqrt(ops.gaussian_blur(lines**2, sigma=8.0)) + 0.3 * lines.mean() + 1e-9
     return (lines / around / 1.6) ** 2
 
 
 def _outlined(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     picture = np.repeat(stretched(np.sqrt(image))[..., None], 3, axis=2)
-    picture[mask & ~ndimage.minimum_filter(mask, 3 + max(mask.shape) // 400 * 2)] = 255, 40, 40
+    thickness = 1 + max(mask.shape) // 400
+    outline = mask & ~ndimage.minimum_filter(mask, 2 * thickness + 1)
+    picture[outline] = 255, 40, 40
     return picture

@@ -25,7 +25,10 @@ from bioml.runtime.errors import AcquisitionError, InputError
 _STRIDE = 3  # The coarse mask codes one pixel in nine.
 _MOST_IMAGES = 120
 _PIXELS = 128  # of each class, from each image
-_DOUBT = 2  # Pixels this near a traced outline are not labelled.
+_UNLABELLED_MARGIN = 2  # Pixels this near a traced outline are not labelled.
+_FEATURES = 9  # that `ops.pixel_features` gives for a pixel
+_CLUSTERED_PIXELS = 6 * _PIXELS  # of each class, from each subject
+_LEAST_COVERAGE = 0.1  # of the finger's middle column, by a mask that the user gives
 
 
 class Steps(NamedTuple):
@@ -40,11 +43,12 @@ def segment(
     settings: Finger, state: State, canvas: Float[ArrayLike, "rows columns"], edges: Edges
 ) -> Steps:
     features = _features(canvas, edges.polarity)[1::_STRIDE, 1::_STRIDE]
-    codes = _codes(settings, state, features.reshape(-1, 9))
-    votes = jnp.sum(state["weights"][codes.atoms] * codes.weights, axis=1) + state["bias"][0]
-    coarse = jax.image.resize(jnp.tanh(votes).reshape(features.shape[:2]), CANVAS, "linear") > 0
+    codes = _codes(settings, state, features.reshape(-1, _FEATURES))
+    margins = jnp.sum(state["weights"][codes.atoms] * codes.weights, axis=1) + state["bias"][0]
+    votes = jnp.tanh(margins).reshape(features.shape[:2])
+    coarse = jax.image.resize(votes, CANVAS, "linear") > 0
     solved = ops.chan_vese_with_bias(canvas, coarse, **settings.level_set.model_dump())
-    # The level set takes in what touches the finger, and opens holes in it. Two sides mend both.
+    # The level set takes in what touches the finger, and opens holes in it. Tracing mends both.
     return Steps(coarse, solved.mask, solved.field, trace(canvas, edges, solved.mask))
 
 
@@ -55,8 +59,8 @@ def fit_segmenter(settings: Finger, data: TrainingSet) -> State:
         raise InputError(
             "SR-LS cannot learn from ROIs: set finger.method=none, or give whole images"
         )
-    marked = [sample for sample in whole if sample.mask is not None]
-    chosen = evenly_by_subject(marked or whole, _MOST_IMAGES)
+    with_masks = [sample for sample in whole if sample.mask is not None]
+    chosen = evenly_by_subject(with_masks or whole, _MOST_IMAGES)
     usable = data.each(_labelled_pixels, chosen, "Reading fingers")
     if not usable:
         raise data.too_few("an image with a finger in it")
@@ -64,20 +68,14 @@ def fit_segmenter(settings: Finger, data: TrainingSet) -> State:
     state = {"mean": pixels.mean(axis=(0, 1, 2)), "scale": pixels.std(axis=(0, 1, 2)) + 1e-6}
     subjects = list(group_by(usable, lambda s: s.subject).values())[: settings.sparse.subjects]
     cluster = jax.jit(partial(ops.kmeans, clusters=settings.sparse.centres))
-    atoms = np.concatenate(
-        [
-            cluster(
-                jax.random.key(0),
-                # Repeated to one length, so that k-means compiles once.
-                np.resize(
-                    [(usable[s][kind] - state["mean"]) / state["scale"] for s in own],
-                    (6 * _PIXELS, 9),
-                ),
-            ).centres
-            for own in subjects
-            for kind in (0, 1)
-        ]
-    )
+    centres = []
+    for own in subjects:
+        for kind in (0, 1):  # finger, then background
+            standardised = [(usable[s][kind] - state["mean"]) / state["scale"] for s in own]
+            # Repeated to one length, so that k-means compiles once.
+            points = np.resize(standardised, (_CLUSTERED_PIXELS, _FEATURES))
+            centres.append(cluster(jax.random.key(0), points).centres)
+    atoms = np.concatenate(centres)
     state["dictionary"] = atoms / (np.linalg.norm(atoms, axis=1, keepdims=True) + 1e-12)
     svm = _fit_svm(settings, state, pixels)
     return state | {"weights": np.asarray(svm.weights), "bias": np.asarray(svm.bias)[None]}
@@ -85,7 +83,7 @@ def fit_segmenter(settings: Finger, data: TrainingSet) -> State:
 
 @partial(tuned_jit, static_argnums=0)
 def _fit_svm(settings: Finger, state: State, pixels: Float[Array, "n 2 p 9"]) -> ops.LinearSVM:
-    codes = _codes(settings, state, pixels.reshape(-1, 9)).dense(len(state["dictionary"]))
+    codes = _codes(settings, state, pixels.reshape(-1, _FEATURES)).dense(len(state["dictionary"]))
     is_finger = jnp.indices(pixels.shape[:3])[1].ravel() == 0
     return ops.fit_svm(codes, is_finger, cost=settings.sparse.cost)
 
@@ -114,14 +112,15 @@ def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"]:
         mask = sample.read_mask(image.shape)
     finger = resize(np.rot90(mask, frame.turns).astype(np.float32), *CANVAS) > 0.5
     (top, _), (bottom, _) = frame.edges.lines.astype(int)
-    if sample.mask is not None and finger[top:bottom, CANVAS[1] // 2].mean() < 0.1:
+    middle_column = finger[top:bottom, CANVAS[1] // 2]
+    if sample.mask is not None and middle_column.mean() < _LEAST_COVERAGE:
         raise InputError(
             f"the mask of {sample.name} does not cover its finger: "
             "make the finger white and the background black"
         )
     classes = [finger, ~finger]
     if sample.mask is None:
-        classes = [ndimage.minimum_filter(part, 2 * _DOUBT + 1) for part in classes]
+        classes = [ndimage.minimum_filter(part, 2 * _UNLABELLED_MARGIN + 1) for part in classes]
     if not all(part.any() for part in classes):
         raise AcquisitionError("its mask leaves no background")
     features = np.asarray(_features(frame.canvas, frame.edges.polarity))

@@ -36,10 +36,9 @@ def synthesize(settings: Synthetic, seed: int) -> list[Sample]:
 
     def captures(number: int, rng: np.random.Generator) -> Iterator[Capture]:
         identity = make_identity(rng)
+        sensor = Sensor(bright=number % 3 == 1, upright=number % 4 == 2, neighbour=number % 5 == 3)
         while True:
-            yield render_finger(
-                identity, rng, Sensor(number % 3 == 1, number % 4 == 2, number % 5 == 3)
-            )
+            yield render_finger(identity, rng, sensor)
 
     return settings.samples(seed, captures)
 
@@ -54,7 +53,8 @@ def make_identity(rng: np.random.Generator) -> Identity:
             heading = 0.85 * heading + rng.normal(0, 0.25)
             end = x + 7 * np.cos(heading), y + 7 * np.sin(heading)
             pen.line([(x, y), end], fill=width / 6, width=round(width))
-            (x, y), width = end, width * 0.99
+            x, y = end
+            width *= 0.99
             if rng.random() < 0.05:
                 growing.append((x, y, heading + rng.choice([-1.1, 1.1]), 0.55 * width))
     veins = ndimage.gaussian_filter(np.asarray(drawing), 1.8)
@@ -94,7 +94,8 @@ def render_finger(
     image = ndimage.gaussian_filter(np.where(mask, finger, background), 1.0)
     image *= np.exp(0.15 * _noise(rng, _SHAPE, 110) + rng.normal(0, 0.002) * x)
     image += rng.normal(0, 0.008, _SHAPE)
-    return Capture(*(np.rot90(a, -int(sensor.upright)).copy() for a in (to_picture(image), mask)))
+    turns = -1 if sensor.upright else 0
+    return Capture(np.rot90(to_picture(image), turns).copy(), np.rot90(mask, turns).copy())
 
 
 def _noise(rng: np.random.Generator, shape: tuple[int, int], grain: int) -> np.ndarray:
