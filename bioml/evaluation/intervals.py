@@ -24,9 +24,9 @@ MOST_UNITS = 2000  # More people than this are weighted in groups.
 UNSEEN_WEIGHT = 2 / 3
 UNSEEN_QUANTILE = float(gammaincinv(UNSEEN_WEIGHT, 0.975))
 # What a test may have missed: people who fail this share of their trials, however common they are,
-GOAT_ERROR_RATE = 0.6
+GOAT_ERROR_RATE = 0.7
 # and people who fail every trial, if they are no more than this share of all.
-HOPELESS_SHARE = 0.05
+HOPELESS_SHARE = 0.06
 # Two systems mostly fail on the same people. Those whom a test missed move a difference by this,
 HIDDEN_DIFFERENCE = 0.02
 # or, for each unit of the unseen person's weight, by so many of its standard errors.

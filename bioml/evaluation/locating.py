@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.intervals import Draws, Resamples, as_metrics
 from bioml.evaluation.results import Results
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
@@ -92,6 +92,10 @@ class LocatingResults(Results):
         for name in self.figures:
             parts, wholes = np.transpose([own[name] for own in fractions])
             estimates[name] = resamples.share(people, parts, wholes)
+        if "iou" in estimates and (dice := estimates["dice"].draws):
+            # A bad mask has a larger union than the unseen person would get. IoU follows from Dice.
+            draws = Draws(*(own / (2 - own) for own in dice))
+            estimates["iou"] = estimates["iou"]._replace(draws=draws)
         if "rf" in estimates:
             estimates["rf"] = estimates["rf"].or_zero()
         totals = Counts._make(np.sum([case.counts for case in self.cases], axis=0).tolist())
