@@ -18,7 +18,7 @@ from bioml.evaluation.trials import Scores
 # Nobody matches everyone. Among the impostors, the unseen person is a lamb, whose scores are raised
 # by some standard deviations. Under heavy tails the worst of n people grows as n's fourth root,
 # and so does this shift, up to a limit. benchmarks/coverage.py set these constants.
-LAMB_SHIFT = 0.55
+LAMB_SHIFT = 0.65
 MOST_LAMB_SHIFT = 2.0
 # Or else the unseen person has a look-alike. Such pairs are taken to be at most this share of all.
 LOOK_ALIKE_SHARE = 0.0005
