@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 import bioml
+from bioml.api.inspection import inspect
 from tests.support import command
 
 
@@ -93,3 +94,13 @@ def test_labels_splits_and_failures_are_kept(run, hand_folder, tmp_path):
     assert command(*extract, data / "synthetic-001") == 0  # without labels
     assert len(list((tmp_path / "out/rois").iterdir())) == 4
     assert not (tmp_path / "out/failures.csv").exists()
+
+
+@pytest.mark.parametrize("run", ["palm/best"], indirect=True)
+def test_copies_stay_copies_and_results_are_not_data(run, hand_folder, tmp_path):
+    data = shutil.copytree(hand_folder, tmp_path / "data")
+    Image.open(data / "synthetic-000/1.png").save(data / "synthetic-000/copy.jpg", quality=80)
+    assert command("extract", "--workdir", run, "--data", data, "--out", data / "out") == 0
+    assert command("predict", "--workdir", run, "--out", data / "seen", data / "synthetic-001") == 0
+    assert inspect(str(data))["samples"] == 33
+    assert len(inspect(str(data / "out/manifest.csv"))["duplicates"]) == 1

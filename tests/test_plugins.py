@@ -80,7 +80,9 @@ def test_no_part_of_a_plugins_training_is_tuned(monkeypatch):
     config = bioml.load_config(
         "palm/embedding", FEW | {"synthetic.subjects": 2, "embedding.width": 1}
     )
-    plugin = bioml.Plugin(loss=lambda embeddings, labels: jnp.arctan(embeddings).sum())
+    plugin = bioml.Plugin(
+        loss=lambda embeddings, labels, centers: jnp.arctan(embeddings @ centers.T).sum()
+    )
     bioml.fit(config, plugin=plugin, training={"steps": 1, "batch": 8})
     assert asked == [False]
 
@@ -105,6 +107,12 @@ def test_pure_parts_work_under_jit_vmap_and_grad(network, hands):
     np.testing.assert_allclose(extract(network.state, rois), templates, atol=1e-5)
     scores = jax.jit(jax.vmap(network.score, (None, 0)))(templates[0], templates)
     np.testing.assert_allclose(scores, network.compare(templates[:1], templates)[0], atol=1e-5)
+
+    for wrong in (rois, rois[0, :64], (255 * rois[0]).astype(np.uint8)):
+        with pytest.raises(bioml.InputError, match="one ROI"):
+            network.apply(network.state, wrong)
+    with pytest.raises(bioml.InputError, match="two templates"):
+        network.score(templates, templates)
 
     def similarity(state, roi):
         return network.score(network.apply(state, roi), templates[3])
@@ -177,6 +185,9 @@ def test_its_own_finder_feeds_our_features(hands):
         (bioml.Plugin(slopes, compare=lambda a, b: jnp.abs(a - b).sum()), "negate its distance"),
         (bioml.Plugin(slopes, compare=lambda a, b: np.asarray(a).sum()), "jax.numpy"),
         (bioml.Plugin(slopes, loss=lambda e, labels: e.sum()), "no network"),
+        (lambda roi: np.random.default_rng().random(9), "by chance"),
+        (Net(lambda x: x - x.mean(axis=0, keepdims=True)), "other images"),
+        (Net(lambda x: (x, x)), "one array"),
         (lambda roi: roi[5, 5, 5], r"test_plugins.py, line \d+\): IndexError"),
     ],
 )

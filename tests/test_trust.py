@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import bioml
@@ -15,6 +16,7 @@ from bioml.api.train import train
 from bioml.jobs.match import thresholds
 from bioml.modalities.palm.config import Code, PalmConfig
 from bioml.runtime.config import SHIPPED, dotted, parse_overrides
+from tests.support import command
 
 STORED = Path(__file__).parent / "stored/format-1"
 FEW = {"synthetic.subjects": 6, "synthetic.images": 2}
@@ -192,3 +194,23 @@ def test_a_models_identity_survives_a_new_default(monkeypatch):
     assert model.digest == before
     improved = model.config.model_copy(update={"code": Code(across=2.5)})
     assert replace(model, config=improved).digest != before
+
+
+@pytest.mark.parametrize("form", ["recompressed", "extracted"])
+def test_a_training_image_is_known_in_another_form(form, hand_folder, tmp_path):
+    train(bioml.load_config("palm/gabor_pca", {"data": str(hand_folder)}), tmp_path / "run")
+    data = tmp_path / "data"
+    if form == "extracted":
+        assert command("extract", "--workdir", tmp_path / "run", "--out", data) == 0
+        data /= "manifest.csv"
+    else:
+        for file in hand_folder.glob("*/*.png"):
+            (data / file.parent.name).mkdir(parents=True, exist_ok=True)
+            Image.open(file).save(data / file.parent.name / f"{file.stem}.jpg", quality=85)
+    remarks = bioml.load(tmp_path / "run").evaluate(data, {"seed": 3}).metrics["remarks"]
+    assert "fitted afresh" in remarks[-1]
+
+
+def test_train_names_the_cause_where_no_image_can_be_used():
+    with pytest.raises(bioml.InputError, match=r"no training image could be used.*found no ROI"):
+        bioml.fit(bioml.load_config("palm/best", FEW), plugin=bioml.Plugin(find_roi=lambda _: None))

@@ -148,6 +148,7 @@ def plugged(config: RunConfig, plugin: Plugin | None) -> RunConfig:
         raise InputError("a detector takes no plugin: use a config that identifies or classifies")
     if config.JOB != "match" and not (plugin.network and len(plugin.parts) == 1):
         raise InputError(f"the plugin of a {config.modality} config is a Flax module, and no more")
+    behaviour.try_out(plugin, plugin_shape(config))
     keys = {**config.PLUGIN_KEYS, "plugin": behaviour.label(plugin, plugin_shape(config))}
     if str(config.parts().get("init_from")).startswith(BUILTIN):
         keys["init_from"] = None  # A shipped network is not the plug-in's.

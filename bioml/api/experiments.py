@@ -1,13 +1,16 @@
 """A config and its data as an experiment, wherever the data comes from."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bioml.api import runs
 from bioml.api.configs import load_samples, make_config, require_plugin
+from bioml.data.copies import traced_to_sources
 from bioml.data.samples import Sample
 from bioml.jobs.experiment import Experiment
 from bioml.jobs.extractor import Cache
+from bioml.jobs.fitted import Fitted
 from bioml.modalities import job_for
 from bioml.runtime.config import RunConfig
 from bioml.runtime.errors import InputError
@@ -36,3 +39,33 @@ def experiment_with(
 ) -> Experiment:
     require_plugin(config)
     return job_for(config).experiment(config, samples, load_model=runs.load_model, cache=cache)
+
+
+def traced(
+    samples: Sequence[Sample], config: RunConfig, model: Fitted, given: Sequence[Sample] | None
+) -> Sequence[Sample]:
+    """So that a training image is known as one after it was compressed anew or rescaled.
+
+    `given` are the samples of a fit in memory.
+    """
+    known = _training_images(config, model, given)
+    captures = {sample.capture for sample in known}
+    new = [sample for sample in samples if sample.capture not in captures]
+    if not (known and new):
+        return samples
+    found = zip(new, traced_to_sources(new, known), strict=True)
+    copies = {sample: copy for sample, copy in found if copy.capture in captures}
+    return [copies.get(sample, sample) for sample in samples]
+
+
+def _training_images(
+    config: RunConfig, model: Fitted, given: Sequence[Sample] | None
+) -> list[Sample]:
+    """The real images that a model has learned from, as far as they are still to be found."""
+    if not model.trained_on or job_for(config).source.volumes:
+        return []
+    if given is None and model.data and Path(model.data).exists():
+        with suppress(InputError, OSError):
+            given = load_samples(config.model_copy(update={"data": model.data}))
+    trained_on = set(model.trained_on)
+    return [s for s in given or () if not s.synthetic and s.capture in trained_on]

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from bioml.api.configs import load_samples
+from bioml.api.experiments import traced
 from bioml.api.model import Model
+from bioml.data.copies import traced_to_sources
 from bioml.data.images import to_picture, write_png
 from bioml.data.manifests import write_manifest
 from bioml.data.samples import Sample
@@ -36,6 +38,7 @@ def extract(
     """For the model's data, or the overrides'. Return the failures' reasons, by name."""
     if "data" not in overrides:
         model.require_data()
+    trained = model.config
     model = model.adjusted(overrides)
     _ = model.comparison
     rows, columns = size or model.recipe.acquisition.shape[:2]
@@ -47,6 +50,9 @@ def extract(
     samples = load_samples(model.config, labelled=False)
     if any(sample.dev or sample.pairs for sample in samples):
         raise InputError("a manifest cannot hold Bob's groups or pairs: give the images' folder")
+    samples = traced(samples, trained, model.fitted, model.samples)
+    trained_on = set(model.fitted.trained_on)
+    samples = traced_to_sources(samples, [s for s in samples if s.capture in trained_on])
     names = _roi_names(samples)
     inputs = [model.config.data, *(s.source for s in samples if isinstance(s.source, Path))]
     output = Output(Path(out), "extract")
@@ -87,7 +93,16 @@ def _extract(
                     rois.append(acquisition.image(roi.value))
                     templates.append(template.value)
                     file = output.folder / names[sample]
-                    kept.append(replace(sample, source=file, mask=None, points=None, is_roi=True))
+                    kept.append(
+                        replace(
+                            sample,
+                            source=file,
+                            mask=None,
+                            points=None,
+                            is_roi=True,
+                            source_sha256=sample.capture,
+                        )
+                    )
                     cells.append(_cells(sample, roi))
                 list(on_devices(save, usable))
         if not kept:

@@ -135,7 +135,7 @@ class Gallery:
                 if outcome.failure:
                     failures[sample.name] = str(outcome.failure)
                     continue
-                seen = bool(self._trained_on) and sample.digest in self._trained_on
+                seen = bool(self._trained_on) and sample.capture in self._trained_on
                 kept.append((name, seen, spool.write(outcome.value.tobytes())))
             if not kept or (failures and not skip_failures):
                 name, why = next(iter(failures.items()), ("the data", "it has no images"))

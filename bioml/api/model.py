@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,9 +14,10 @@ from jax import Array
 from bioml.api import evaluation, model_folder, plugins, runs
 from bioml.api.configs import ignored_among, make_config, plugged, refuse_useless
 from bioml.api.evaluation import Evaluation
-from bioml.api.experiments import Data, experiment_on
+from bioml.api.experiments import Data, experiment_on, traced
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
+from bioml.jobs import behaviour
 from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.job import Table
@@ -85,6 +87,11 @@ class Model:
             overrides = {"view": None, **(overrides or {})}
         config = self.adjusted(overrides).config
         experiment = experiment_on(config, self.samples if own_data else data)
+        if not own_data:
+            experiment = replace(
+                experiment,
+                samples=traced(experiment.samples, self.config, self.fitted, self.samples),
+            )
         changed = False
         if own_data and run and config.data and config.view == self.config.view:
             changed = runs.read_provenance(run).data_sha256 != experiment.data_sha256
@@ -198,6 +205,13 @@ class Model:
             >>> extract(model.state, model.rois(images[:2])).shape
             (2, 3, 32, 32)
         """
+        like = self._example_roi
+        is_whole = jnp.issubdtype(jnp.result_type(roi), jnp.integer)
+        if jnp.shape(roi) != like.shape or (is_whole and like.dtype.kind == "f"):
+            raise InputError(
+                f"apply takes one ROI as model.rois gives it, {like.dtype}{list(like.shape)}, not "
+                f"{jnp.result_type(roi)}{list(jnp.shape(roi))}: for a batch, use jax.vmap"
+            )
         return self.recipe.apply(state, roi)
 
     def score(self, probe: Any, reference: Any) -> Array:
@@ -212,6 +226,12 @@ class Model:
             >>> bool(jax.jit(model.score)(first, second) > model.threshold(0.001))
             True
         """
+        if not jnp.shape(probe) == jnp.shape(reference) == self._template_shape:
+            raise InputError(
+                f"score takes two templates of shape {self._template_shape}, "
+                f"not {jnp.shape(probe)} and {jnp.shape(reference)}: "
+                "for stacks, use model.compare or jax.vmap"
+            )
         pair = jnp.asarray(probe)[None], jnp.asarray(reference)[None]
         return self.comparison.score(self.comparison.settings, *pair)[0, 0]
 
@@ -311,6 +331,23 @@ class Model:
     @cached_property
     def _extractor(self) -> Extractor:
         return Extractor(self.recipe, self.fitted)
+
+    @cached_property
+    def _example_roi(self) -> np.ndarray:
+        acquisition = self.recipe.acquisition
+        if not self.recipe.stages:
+            raise self._not_a_matcher()
+        if not self.recipe.comparison:
+            return np.zeros(acquisition.shape, np.uint8)
+        return behaviour.example_rois(acquisition)[0]
+
+    @cached_property
+    def _template_shape(self) -> tuple[int, ...]:
+        _ = self.comparison
+        template_of = partial(self.recipe.apply, self.state)
+        if all(stage.compiled for stage in self.recipe.stages):
+            return jax.eval_shape(template_of, self._example_roi).shape
+        return jnp.shape(template_of(self._example_roi))
 
     def require_data(self) -> None:
         """A shipped model is tested on synthetic data; any other needs its run, or samples."""

@@ -58,11 +58,7 @@ def _signature(config: RunConfig, fitted: Fitted) -> tuple[float, ...]:
         assert job.recipe
         recipe = job.recipe(config)
         assert recipe.comparison
-        acquisition = recipe.acquisition
-        images = behaviour.patterns(shape, colour=acquisition.colour)
-        rois = [
-            acquisition.ready_made(acquisition.settings, i, (shape[0], shape[1])) for i in images
-        ]
+        rois = behaviour.example_rois(recipe.acquisition)
         templates = [np.asarray(recipe.apply(fitted.states, roi)) for roi in rois]
         return compare(recipe.comparison, templates, templates)
 

@@ -53,6 +53,8 @@ def load_run(workdir: Path) -> tuple[RunConfig, Fitted]:
     """Open a run, or a model folder on its own."""
     folder = workdir if (workdir / "model.json").is_file() else workdir / "model"
     if not (folder / "model.json").is_file():
+        if (workdir / _UNFINISHED).exists():
+            raise InputError(f"{workdir} is not trained yet: its train command resumes it")
         raise InputError(f"{workdir} holds no model: train one there first")
     if (workdir / _UNFINISHED).exists():
         raise InputError(

@@ -44,8 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # The last collection, over all of JAX, takes a quarter of a second.
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
-        _show_messages()
-        return args.run(args) or 0
+        from bioml.runtime.progress import messages_on_console
+
+        with messages_on_console():
+            return args.run(args) or 0
     except (InputError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename:
@@ -70,10 +72,3 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.parse_args(argv)
     # Parsed by its own parser, a command's options may stand among its other arguments.
     return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
-
-
-def _show_messages() -> None:
-    from bioml.runtime.progress import ConsoleHandler, log
-
-    log.handlers = [ConsoleHandler()]
-    log.setLevel("INFO")

@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
             )
         )
     else:
-        score = "no score" if found.score is None else f"score {found.score:.4g}"
+        score = "no score" if found.score is None else f"score {found.score:.6g}"
         verdict = "accepted" if found.accepted else "rejected"
-        print(f"{verdict}: {found.subject}, {score}, threshold {found.threshold:.4g}")
+        print(f"{verdict}: {found.subject}, {score}, threshold {found.threshold:.6g}")
     return 0 if found.accepted else 1

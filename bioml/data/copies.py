@@ -26,7 +26,11 @@ def find_copies(signatures: Mapping[Sample, Signature | None]) -> list[list[Samp
 
     Samples that look alike are read again. All hosts must call it.
     """
-    signed = {sample: found for sample, found in signatures.items() if found}
+    signed = {
+        sample: replace(found, digest=sample.source_sha256 or found.digest)
+        for sample, found in signatures.items()
+        if found
+    }
     distinct: dict[str, Sample] = {}
     for sample, found in signed.items():
         distinct.setdefault(found.digest, sample)
@@ -51,6 +55,14 @@ def copies_among(samples: Sequence[Sample], *, volumes: bool = False) -> list[li
             return None
 
     return find_copies(dict(zip(samples, spread(sign, samples, "Looking for copies"), strict=True)))
+
+
+def traced_to_sources(samples: Sequence[Sample], known: Sequence[Sample] = ()) -> list[Sample]:
+    """The samples, with one `source_sha256` for all copies: that of a `known` one, if any."""
+    sources: dict[Sample, str] = {}
+    for group in copies_among(list(dict.fromkeys([*known, *samples]))):
+        sources |= dict.fromkeys(group, group[0].capture)
+    return [replace(s, source_sha256=sources[s]) if s in sources else s for s in samples]
 
 
 def leaks(split: Split, groups: Sequence[list[Sample]]) -> Iterator[tuple[Sample, Sample]]:

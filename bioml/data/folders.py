@@ -11,10 +11,11 @@ from typing import NamedTuple
 from natsort import natsorted, ns
 
 from bioml.data.formats import IMAGE_SUFFIXES, Role, advice, may_hold_pixels
+from bioml.runtime.outputs import recorded_files
 from bioml.runtime.progress import log
 
 # What operating systems and archivers leave in folders is not worth a word.
-_LITTER = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)
+_LITTER = re.compile(r"\._.*|\.bioml-.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 _MOST_NAMED = 5
 # Scanners export these. The hashes in stored runs cover every such file of a folder of B-scans.
 _SCAN_SUFFIXES = frozenset(
@@ -32,14 +33,16 @@ def list_folder(folder: Path) -> Listing:
     images: list[Path] = []
     skipped: list[Path] = []
     walk = os.walk(folder, onerror=lambda e: skipped.append(Path(e.filename)), followlinks=True)
+    results: set[Path] = set()  # bioml's own, which are not data
     for parent, folders, names in walk:
+        results |= recorded_files(Path(parent), names)
         for name in list(folders):
             if is_hidden(name) or is_loop(Path(parent, name)):
                 folders.remove(name)
                 skipped.append(Path(parent, name))
         for name in names:
             path = Path(parent, name)
-            if _is_image(path):
+            if _is_image(path) and path not in results:
                 images.append(path)
             else:
                 skipped.append(path)
@@ -76,7 +79,7 @@ def report_skipped(folder: Path, skipped: Sequence[Path], role: Role) -> None:
         names += f" and {len(skipped) - len(named)} more (in all: {counts})"
     files = "1 file" if len(skipped) == 1 else f"{len(skipped)} files"
     _warn_once(f"Skipping {files} in {folder.absolute()}, not read as {role}s: {names}")
-    if may_hold_pixels(named[0]):
+    if may_hold_pixels(named[0]) and not _is_image(named[0]):
         _warn_once(f"{named[0].absolute()} {advice(named[0], role)}")
 
 

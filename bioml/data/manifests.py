@@ -36,7 +36,7 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
         volumes: Whether a path may be a folder of B-scans.
         needs: The column that every row must fill.
     """
-    rows = dict(read_rows(manifest, _FILES + LABELS + _FLAGS))
+    rows = dict(read_rows(manifest, (*_FILES, *LABELS, *_FLAGS, "source_sha256")))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
     used = [column for column in ALL_OR_NONE if any(row.get(column) for row in rows.values())]
@@ -76,6 +76,7 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
         labels["subject"] = labels["subject"] or name
         truth = {key: files.get(key) for key in _TRUTH}
         flags = {key: _flag(row.get(key, ""), f"{where}: {key}") for key in _FLAGS}
+        labels["source_sha256"] = row.get("source_sha256", "")
         samples.append(Sample(name, files["path"], **labels, **truth, **flags))  # type: ignore[arg-type]
     check_groups(str(manifest), samples)
     return samples
@@ -131,9 +132,10 @@ def write_manifest(
         files = zip(_FILES, (sample.source, sample.mask, sample.points), strict=True)
         paths = {key: _relative(file, folder) for key, file in files if isinstance(file, Path)}
         flags = {key: "yes" for key in _FLAGS if getattr(sample, key)}
-        rows.append({**paths, **labels, **flags})
-    columns = [c for c in ("path", *LABELS, *_TRUTH, *_FLAGS) if any(row.get(c) for row in rows)]
-    if set(columns) <= {"path", *_FLAGS}:
+        rows.append({**paths, **labels, **flags, "source_sha256": sample.source_sha256})
+    optional = (*_FLAGS, "source_sha256")
+    columns = [c for c in ("path", *LABELS, *_TRUTH, *optional) if any(row.get(c) for row in rows)]
+    if set(columns) <= {"path", *optional}:
         columns.append("subject")  # for the user to fill in
     if extra:
         rows = [{**row, **cells} for row, cells in zip(rows, extra, strict=True)]

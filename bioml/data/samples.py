@@ -58,6 +58,7 @@ class Sample:
     pairs: Set[str] | None = field(default=None, repr=False)
     is_roi: bool = False  # whether the image is a ROI already, so that nothing is sought in it
     synthetic: bool = False
+    source_sha256: str = ""  # of the image that it is a ROI or a copy of
 
     @property
     def owner(self) -> str:
@@ -68,6 +69,11 @@ class Sample:
     def digest(self) -> str:
         """A hash of the content, whatever the name."""
         return _digest(self.source)
+
+    @property
+    def capture(self) -> str:
+        """The hash by which a model knows whether it has learned from this image."""
+        return self.source_sha256 or self.digest
 
     def is_compared_with(self, enrolled: "Sample") -> bool:
         return self.pairs is None or enrolled.template in self.pairs

@@ -13,12 +13,15 @@ import numpy as np
 from bioml.data.images import as_colour
 from bioml.jobs.fitted import State
 from bioml.jobs.plugin import Plugin, blaming_plugin
+from bioml.jobs.recipe import Acquisition
 from bioml.runtime.errors import AcquisitionError, InputError
 
 _DIRECTIONS = 24  # onto which features are projected. Stored labels depend on it.
 # Root mean square changes of the projections of unit vectors that count as an edit. A function may
 # be a code, in which another machine's rounding flips a cell or two.
-_EDITED_MODULE, _EDITED_FUNCTION = 0.002, 0.05
+_EDITED_MODULE = 0.002
+_EDITED_FUNCTION = 0.05
+_ROUNDING = 1e-3
 _WHOLE_IMAGE = 256, 320
 
 
@@ -71,12 +74,43 @@ def patterns(shape: tuple[int, ...], *, colour: bool = False) -> np.ndarray:
     return np.stack(list(map(as_colour, images))) if colour else images
 
 
+def example_rois(acquisition: Acquisition) -> list[np.ndarray]:
+    size = acquisition.shape[0], acquisition.shape[1]
+    images = patterns(acquisition.shape, colour=acquisition.colour)
+    return [acquisition.ready_made(acquisition.settings, image, size) for image in images]
+
+
+def try_out(plugin: Plugin, shape: tuple[int, ...]) -> None:
+    """Refuse features that depend on chance, or on the other images of a batch."""
+    if plugin.features is None:
+        return
+    images = patterns(shape)
+    variables = {}
+    if plugin.network:
+        with blaming_plugin(f"on a batch of shape {_as_batch(images).shape}"):
+            variables = jax.jit(plugin.network.init)(jax.random.key(0), _as_batch(images))
+    others = np.concatenate([images[:1], 1 - images[1:] / 2])
+    first, again = (_features(plugin, variables, batch)[0] for batch in (images, others))
+    if np.abs(first - again).max() > _ROUNDING * np.abs(first).max():
+        raise InputError(
+            "the plugin's features of one image vary, by chance or with the other images of a "
+            "batch: outside training they must not"
+        )
+
+
+def _as_batch(images: np.ndarray) -> np.ndarray:
+    return images if images.ndim > 3 else images[..., None]
+
+
 def _features(plugin: Plugin, variables: State, images: np.ndarray) -> np.ndarray:
     if network := plugin.network:
-        batch = images if images.ndim > 3 else images[..., None]
+        batch = _as_batch(images)
         exactly = jax.default_matmul_precision("highest")
         with blaming_plugin(f"on a batch of shape {batch.shape}"), exactly:
-            features = np.asarray(jax.jit(network.apply)(variables, batch)[0], np.float32)
+            output, _ = jax.jit(network.apply)(variables, batch)
+        if not isinstance(output, jax.Array):
+            raise InputError(f"the plugin gives a {type(output).__name__}: let it give one array")
+        features = np.asarray(output, np.float32)
         if features.shape[:1] != batch.shape[:1]:
             raise InputError(f"the plugin gives {features.shape} for {len(batch)} images: mend it")
     else:

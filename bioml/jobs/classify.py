@@ -81,7 +81,7 @@ class ClassExperiment(Experiment):
 
 def _leaks(split: Split, model: Fitted) -> Iterator[str]:
     seen = set(model.trained_on)
-    owners = {sample.owner for sample in split.training if sample.digest in seen}
+    owners = {sample.owner for sample in split.training if sample.capture in seen}
     if any(sample.owner in owners for sample in split.probe):
         yield (
             "Some subjects have images in both training and test, "

@@ -205,7 +205,7 @@ class Experiment(ABC):
         """No fresh fit makes a part forget. So what it has seen is left out, as copies are."""
         for key, digests in parts.items():
             seen = set(digests)
-            leaked = {sample for sample in split.held_out if sample.digest in seen}
+            leaked = {sample for sample in split.held_out if sample.capture in seen}
             leaked.difference_update(split.val)
             if not leaked:
                 continue

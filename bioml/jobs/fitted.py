@@ -41,6 +41,6 @@ class Fitted:
     def has_seen(self, split: Split) -> bool:
         """Whether it learned from what the split holds out, and a fit on the split would not."""
         trained_on = set(self.trained_on)
-        if not trained_on or trained_on == {sample.digest for sample in split.training}:
+        if not trained_on or trained_on == {sample.capture for sample in split.training}:
             return False
-        return any(sample.digest in trained_on for sample in split.held_out)
+        return any(sample.capture in trained_on for sample in split.held_out)

@@ -44,7 +44,7 @@ def fit_recipe(
     for depth, stage in enumerate(recipe.stages):
         if stage.fit:
             learn(stage.name, stage.fit, depth)
-    trained_on = tuple(sample.digest for sample in split.training) if recipe.learns else ()
+    trained_on = tuple(sample.capture for sample in split.training) if recipe.learns else ()
     return Fitted(states, trained_on, remarks=tuple(dict.fromkeys(remarks)))
 
 

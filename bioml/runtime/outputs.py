@@ -17,7 +17,14 @@ from filelock import FileLock, Timeout
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import OWNER_ONLY_FILE, file_sha256, make_folder, scratch_folder
 
+_RECORD = ".bioml-"
 _ANY_CONTENT = "any"  # in place of a hash, for working files that change as a job runs
+
+
+def recorded_files(folder: Path, entries: Iterable[str]) -> set[Path]:
+    """What any command has written in and under a folder that has these entries."""
+    commands = [name.removeprefix(_RECORD) for name in entries if name.startswith(_RECORD)]
+    return {folder / name for command in commands for name in Output(folder, command).names()}
 
 
 class Output:
@@ -41,7 +48,7 @@ class Output:
         self._command = command
         self._unrecorded = unrecorded
         self._option = option
-        self._record = folder / f".bioml-{command}"
+        self._record = folder / f"{_RECORD}{command}"
         self._hashes = self._read_record()
 
     def claim(self, names: Iterable[str], inputs: Iterable[str | Path | None] = ()) -> None:

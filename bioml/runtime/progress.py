@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -13,7 +14,7 @@ log = logging.getLogger("bioml")
 _console = Console(stderr=True)
 
 
-class ConsoleHandler(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     """Writes messages to standard error, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -21,6 +22,21 @@ class ConsoleHandler(logging.Handler):
         _console.print(
             record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True
         )
+
+
+@contextmanager
+def messages_on_console() -> Iterator[None]:
+    """For a command. They go nowhere else, since Orbax gives the root logger a handler."""
+    handlers, level, propagate = log.handlers, log.level, log.propagate
+    log.handlers = [_ConsoleHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.handlers = handlers
+        log.setLevel(level)
+        log.propagate = propagate
 
 
 def log_some(messages: Sequence[str], most: int = 10) -> None:

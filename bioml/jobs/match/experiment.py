@@ -206,7 +206,7 @@ class MatchExperiment(Experiment):
             return acquisition.segment(acquisition.settings, state, acquisition.read(sample))
 
         seen = set(fitted.trained_on)
-        unseen = [s for s in self._with_masks(split.enroll) if s.digest not in seen]
+        unseen = [s for s in self._with_masks(split.enroll) if s.capture not in seen]
         return check_masks(segment, unseen + self._with_masks(split.probe))
 
     def _check_size(self, split: Split) -> None:
@@ -245,7 +245,7 @@ class MatchExperiment(Experiment):
                 "They count as impostors and as strangers, and not in rank-1."
             )
         tested = split.enroll + split.probe if self._all_pairs else split.probe
-        if fitted.trained_on and {sample.digest for sample in tested} & set(fitted.trained_on):
+        if fitted.trained_on and {sample.capture for sample in tested} & set(fitted.trained_on):
             yield "The pairs include the training images, so these figures are too good."
 
 
@@ -254,7 +254,7 @@ def _default_thresholds(model: Fitted, trials: Trials) -> Defaults | None:
         return None
     sizes = [len(template.samples) for template in trials.references]
     known = set(model.trained_on)
-    seen = bool(known) and all(s.digest in known for t in trials.references for s in t.samples)
+    seen = bool(known) and all(s.capture in known for t in trials.references for s in t.samples)
     return Defaults(
         model.calibration.threshold(thresholds.VERIFY_RATE, max(sizes), seen=seen),
         model.calibration.threshold(thresholds.IDENTIFY_RATE, sum(sizes), seen=seen),

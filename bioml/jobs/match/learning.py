@@ -64,7 +64,7 @@ def train_embedding(
 
     loss = _loss(config)
     params = {"backbone": variables["params"]}
-    if "centres" in inspect.signature(loss).parameters:
+    if _takes_centres(loss):
         # Starting each centre at its subject's mean spares the network a random head's gradients.
         chosen = _first_of_each(labels, _MOST_FOR_CENTRES)
         features = features_of(to_state(variables), rois[chosen])
@@ -97,6 +97,11 @@ def _loss(config: MatchConfig) -> Callable[..., Array]:
     }[config.embedding.loss]
 
 
+def _takes_centres(loss: Callable[..., Array]) -> bool:
+    parameters = inspect.signature(loss).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 2
+
+
 def _own(variables: Variables) -> Variables:
     """The network's, without the subjects' centres."""
     return {**variables, "params": variables["params"]["backbone"]}
@@ -112,7 +117,7 @@ def _forward(
         if "centres" not in variables["params"]:
             return {"loss": jnp.mean(loss(embeddings, labels))}, changed
         centres = unit(variables["params"]["centres"])
-        value = jnp.mean(loss(embeddings, labels, centres=centres))
+        value = jnp.mean(loss(embeddings, labels, centres))
     accuracy = jnp.mean((embeddings @ centres.T).argmax(axis=1) == labels)
     return {"loss": value, "accuracy": accuracy}, changed
 

@@ -18,10 +18,11 @@ from bioml.data.samples import Sample
 from bioml.jobs.extractor import Cache, Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.comparisons import compare
+from bioml.jobs.outcome import described
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError, TooFewSamplesError
-from bioml.runtime.progress import log
+from bioml.runtime.progress import log, log_some
 
 VERIFY_RATE = 0.001
 IDENTIFY_RATE = 0.01
@@ -75,7 +76,7 @@ class Calibration(Settings):
     images: tuple[str, ...] = ()  # the starts of their hashes
 
     def rests_on(self, samples: Iterable[Sample]) -> bool:
-        return not set(self.images).isdisjoint(s.digest[:_HASH_DIGITS] for s in samples)
+        return not set(self.images).isdisjoint(s.capture[:_HASH_DIGITS] for s in samples)
 
     def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
         """The best of that many impostor scores reaches it at no more than that rate."""
@@ -133,9 +134,12 @@ def calibrate(
     assert comparison
 
     def side(fitted: Fitted, samples: Sequence[Sample], most: int) -> _Side:
-        templates = (
-            Extractor(recipe, fitted, cache).process(evenly_by_subject(samples, most)).values
-        )
+        chosen = evenly_by_subject(samples, most)
+        templates, failures = Extractor(recipe, fitted, cache).process(chosen)
+        if failures and not templates:
+            raise InputError(f"no training image could be used; {described(failures)[0]}")
+        if failures and not recipe.learns:  # A fit has named its own.
+            log_some([f"Left out of the thresholds: {line}" for line in described(failures)])
         return _Side(list(templates), list(templates.values()))
 
     known, others = _divide(split, seed) if recipe.learns else ([], split.training + split.val)
@@ -168,7 +172,7 @@ def calibrate(
         seen=seen_impostors,
         synthetic=not real,
         look=fit_look([recipe.acquisition.image(roi.value) for roi in rois]) if real else None,
-        images=tuple(sample.digest[:_HASH_DIGITS] for sample in unseen.samples),
+        images=tuple(sample.capture[:_HASH_DIGITS] for sample in unseen.samples),
     )
     _tell_fnmr(calibration, _scores(comparison, unseen, unseen, mated=True), shift or 0)
     return calibration
@@ -217,7 +221,7 @@ def _tell_fnmr(calibration: Calibration, genuine: np.ndarray, shift: float) -> N
     best = calibration.unseen.best
     least = _closeness(np.array([calibration.threshold(VERIFY_RATE)]), best)
     rejected = np.mean(_closeness(genuine, best) + shift < least)
-    cure = ": for a gallery, train the best recipe on more people" if rejected > _POOR_FNMR else ""
+    cure = ": a gallery needs more people, or a better recipe" if rejected > _POOR_FNMR else ""
     log.info(
         f"Set thresholds on {calibration.unseen.people} people. Of new people's genuine pairs, "
         f"verify would reject about {rejected:.0%}{cure}."

@@ -70,7 +70,7 @@ class FingerprintExperiment(ClassExperiment):
         seen = set(model.trained_on)
         pairs = zip(split.training, with_label_noise(split.training, self.config), strict=True)
         told = {
-            true: noisy.label for true, noisy in pairs if noisy is not true and true.digest in seen
+            true: noisy.label for true, noisy in pairs if noisy is not true and true.capture in seen
         }
         predictions = self.classify(list(told), model).values if told else {}
         for sample, wrong in told.items():

@@ -55,7 +55,7 @@ class OctExperiment(LocatingExperiment):
             validation = learning.load_bands(split.val, self.config, remarks)
             variables = start.states["unet"] if start else None
             states["unet"] = learning.train_unet(self.config, bands, validation, variables, workdir)
-        trained_on = tuple(sample.digest for sample in split.train)
+        trained_on = tuple(sample.capture for sample in split.train)
         return Fitted(states, trained_on, remarks=tuple(remarks))
 
     def costs(self, model: Fitted) -> dict[str, int]:
