@@ -50,7 +50,7 @@ def extract(
     samples = load_samples(model.config, labelled=False)
     if any(sample.dev or sample.pairs for sample in samples):
         raise InputError("a manifest cannot hold Bob's groups or pairs: give the images' folder")
-    samples = traced(samples, trained, model.fitted, model.samples)
+    samples = list(traced(samples, trained, model.fitted, model.samples))
     trained_on = set(model.fitted.trained_on)
     samples = traced_to_sources(samples, [s for s in samples if s.capture in trained_on])
     names = _roi_names(samples)

@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 Embeddings = Float[Array, "batch size"]
+Cosines = Float[Array, "batch batch"]
 Labels = Int[Array, " batch"]
 Centres = Float[Array, "subjects size"]
 Loss = Float[Array, ""]
@@ -36,9 +37,9 @@ def arcface(
     return _cross_entropy(cosines, penalised, labels, scale)
 
 
-def triplet(embeddings: Embeddings, labels: Labels, *, margin: float) -> Loss:
+def triplet(cosines: Cosines, labels: Labels, *, margin: float) -> Loss:
     """Hermans et al. (2017), batch hard: every mate must be `margin` nearer than any other."""
-    distances = jnp.sqrt(jnp.maximum(2 - 2 * _cosines(embeddings, embeddings), _LEAST_SQUARE))
+    distances = jnp.sqrt(jnp.maximum(2 - 2 * cosines, _LEAST_SQUARE))
     mates = _mates(labels)
     others = labels[:, None] != labels[None]
     farthest_mate = distances.max(axis=1, where=mates, initial=0)
@@ -46,9 +47,9 @@ def triplet(embeddings: Embeddings, labels: Labels, *, margin: float) -> Loss:
     return jax.nn.relu(farthest_mate - nearest_other + margin).mean()
 
 
-def supervised_contrastive(embeddings: Embeddings, labels: Labels, *, scale: float) -> Loss:
+def supervised_contrastive(cosines: Cosines, labels: Labels, *, scale: float) -> Loss:
     """Khosla et al. (2020), equation 2, at a temperature of 1 / `scale`."""
-    logits = scale * _cosines(embeddings, embeddings)
+    logits = scale * cosines
     not_itself = ~jnp.eye(len(labels), dtype=bool)
     log_shares = logits - jax.nn.logsumexp(logits, axis=1, where=not_itself, keepdims=True)
     mates = _mates(labels)

@@ -4,14 +4,14 @@ modality: vein
 seed: 0
 features: embedding
 embedding:
-  shift: 1
+  shift: 2
   loss: supcon
-  scale: 20
+  scale: 25
 augment:
-  rotation: 2
-  shift: 0.015
+  rotation: 1
+  shift: 0.008
 training:
-  steps: 1500
+  steps: 800
   batch: 48
   weight_decay: 0.05
-  checkpoint_every: 250
+  checkpoint_every: 200

@@ -53,10 +53,11 @@ def test_pair_losses_follow_their_formulas(rng):
         triplets.append(max(distances[mates].max(initial=0) - distances[~mates].min() + 0.2, 0))
         if mates.any():
             contrasts.append(-special.log_softmax(7 * others @ anchor)[mates].mean())
-    assert losses.triplet(embeddings, LABELS, margin=0.2) == pytest.approx(np.mean(triplets), 1e-4)
-    contrast = losses.supervised_contrastive(embeddings, LABELS, scale=7)
+    cosines = embeddings @ embeddings.T
+    assert losses.triplet(cosines, LABELS, margin=0.2) == pytest.approx(np.mean(triplets), 1e-4)
+    contrast = losses.supervised_contrastive(cosines, LABELS, scale=7)
     assert contrast == pytest.approx(np.mean(contrasts), 1e-4)
-    twins = jnp.ones((8, 4)) / 2
+    twins = jnp.ones((8, 8))
     assert np.isfinite(jax.grad(losses.triplet)(twins, LABELS, margin=0.2)).all()
 
 

@@ -15,6 +15,8 @@ from bioml.runtime.compiling import jit
 from bioml.runtime.config import Settings
 from bioml.runtime.devices import on_devices, replicas, spread
 
+_LEAST_SQUARE = 1e-12  # so that a blank template scores 0
+
 
 class Search(Settings):
     """How many cells a comparison shifts a template each way."""
@@ -24,7 +26,7 @@ class Search(Settings):
 
 def unit(vectors: Array) -> Array:
     """Scaled to length 1 along the last axis."""
-    return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + 1e-12)
+    return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + _LEAST_SQUARE)
 
 
 def _rows(templates: Array) -> Array:
@@ -39,21 +41,29 @@ def _products(_: Settings, probes: Array, references: Array) -> Array:
     return jnp.matmul(_rows(probes), _rows(references).T, precision="highest")
 
 
-def _best_shifted_product(settings: Search, probes: Array, references: Array) -> Array:
-    """Of maps, (rows, columns, ...). What is shifted out counts for nothing."""
-    shift = settings.shift
-    if probes.ndim < 3 or not shift:
+def best_cosines(settings: Search, probes: Array, references: Array) -> Array:
+    """Of maps, (rows, columns, ...), where they overlap, at the best shift. Or of unit vectors."""
+    if probes.ndim < 3 or not settings.shift:
         return _products(settings, probes, references)
-    margins = [(0, 0), (shift, shift), (shift, shift)] + [(0, 0)] * (probes.ndim - 3)
-    padded = jnp.pad(probes, margins)
+    cells = probes.shape[1:3]
+    # Slivers of any two maps can agree by chance, so half of each side must overlap.
+    reach = np.minimum(settings.shift, np.array(cells) // 2)
+    margins = [(0, 0), *zip(reach, reach, strict=True), (0, 0)]
+    padded = jnp.pad(probes.reshape(len(probes), *cells, -1), margins)
+    inside = jnp.pad(jnp.ones((1, *cells, 1)), margins)
+    energies = jnp.square(references).reshape(len(references), *cells, -1).sum(axis=-1)
 
-    def products_at(corner: Array) -> Array:
-        moved = jax.lax.dynamic_slice_in_dim(padded, corner[0], probes.shape[1], axis=1)
-        moved = jax.lax.dynamic_slice_in_dim(moved, corner[1], probes.shape[2], axis=2)
-        return _products(settings, moved, references)
+    def moved(maps: Array, corner: Array) -> Array:
+        maps = jax.lax.dynamic_slice_in_dim(maps, corner[0], cells[0], axis=1)
+        return jax.lax.dynamic_slice_in_dim(maps, corner[1], cells[1], axis=2)
 
-    corners = np.argwhere(np.ones((2 * shift + 1,) * 2))
-    return jax.lax.map(products_at, corners).max(axis=0)
+    def cosines_at(corner: Array) -> Array:
+        products = _products(settings, unit(_rows(moved(padded, corner))), references)
+        overlap_energies = _products(settings, moved(inside, corner), energies)
+        return products * jax.lax.rsqrt(overlap_energies + _LEAST_SQUARE)
+
+    corners = np.argwhere(np.ones(2 * reach + 1))
+    return jax.lax.map(cosines_at, corners).max(axis=0)
 
 
 def _elastic(settings: Search, probes: Array, references: Array) -> Array:
@@ -75,7 +85,7 @@ COSINE = Comparison(Settings(), _products, (128, 512), tuned=True)  # of unit ve
 NAMED: dict[str, Callable[[Search], Comparison]] = {
     "cosine": lambda _: COSINE,
     "euclidean": lambda _: EUCLIDEAN,
-    "shifted": lambda search: Comparison(search, _best_shifted_product, (64, 512), tuned=True),
+    "shifted": lambda search: Comparison(search, best_cosines, (64, 512), tuned=True),
     "elastic": lambda search: Comparison(search, _elastic, (16, 256), tuned=True),
     "miura": lambda search: Comparison(search, _miura, (32, 32), tuned=True),
     "strips": lambda search: Comparison(search, _strips, (8, 256), best=None, tuned=True),

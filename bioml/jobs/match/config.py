@@ -46,7 +46,7 @@ class Embedding(Settings):
     backbone: str | None = Field(default=None, min_length=1)
     tuned: int = Field(default=6, ge=0)
     width: int = Field(default=16, ge=1, le=256)
-    channels: int = Field(default=8, ge=1, le=256)
+    channels: int = Field(default=4, ge=1, le=256)
     mirrored: bool = False
     shift: int = Field(default=0, ge=0, le=8)
     loss: Literal["arcface", "cosface", "triplet", "supcon"] = "cosface"

@@ -15,7 +15,7 @@ from bioml.data.protocols import evenly_by_subject
 from bioml.evaluation.rates import ErrorRates
 from bioml.jobs.extractor import apply_stage, stacked
 from bioml.jobs.fitted import State
-from bioml.jobs.match.comparisons import compare, unit
+from bioml.jobs.match.comparisons import Search, best_cosines, compare, unit
 from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.embedding import Embedder
 from bioml.jobs.plugin import blaming_plugin
@@ -50,8 +50,9 @@ def train_embedding(
         some = rois[:: 1 + len(rois) // _MOST_FOR_MEAN]
         return network.to_state(variables, lambda state: features_of(state, some).mean(axis=0))
 
+    key, example = jax.random.key(data.seed), embedder.images(rois[0])[None]
     with blaming_plugin("to start training"):
-        variables = network.fresh(jax.random.key(data.seed), embedder.images(rois[0])[None])
+        variables = network.fresh(key, example)
     if data.start is not None:
         start = network.to_variables(data.start)
         variables = require_same_network(start, variables, "the embedding's keys")
@@ -62,7 +63,9 @@ def train_embedding(
         templates = list(_apply(stage, to_state(variables), rois[:2]))
         compare(comparison, templates, templates)
 
-    loss = _loss(config)
+    with blaming_plugin("in training"):
+        shapes, _ = jax.eval_shape(network.forward, variables, example, key)
+    loss = _loss(config, shapes.shape[1:])
     params = {"backbone": variables["params"]}
     if _takes_centres(loss):
         # Starting each centre at its subject's mean spares the network a random head's gradients.
@@ -85,15 +88,26 @@ def train_embedding(
     return to_state(_own(fit(task, config.training, data.seed, data.folder)))
 
 
-def _loss(config: MatchConfig) -> Callable[..., Array]:
+def _loss(config: MatchConfig, shape: tuple[int, ...]) -> Callable[..., Array]:
+    """Of flat unit embeddings, which the network gave in this `shape`."""
     if config.plugged and config.plugged.loss:
         return config.plugged.loss
     margin, scale = config.embedding.margin, config.embedding.scale
+    search = Search(shift=config.embedding.shift)
+
+    def on_pairs(loss: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+        def of_embeddings(embeddings: Array, labels: Array) -> Array:
+            # Pairs are shifted as they will be in use, so descriptors need not blur to agree.
+            maps = embeddings.reshape(-1, *shape)
+            return loss(best_cosines(search, maps, maps), labels)
+
+        return of_embeddings
+
     return {
         "arcface": partial(losses.arcface, margin=margin, scale=scale),
         "cosface": partial(losses.cosface, margin=margin, scale=scale),
-        "triplet": partial(losses.triplet, margin=margin),
-        "supcon": partial(losses.supervised_contrastive, scale=scale),
+        "triplet": on_pairs(partial(losses.triplet, margin=margin)),
+        "supcon": on_pairs(partial(losses.supervised_contrastive, scale=scale)),
     }[config.embedding.loss]
 
 
