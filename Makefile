@@ -6,7 +6,6 @@ BIN := .venv/bin
 setup: .venv/installed
 
 demo: setup
-	rm -rf runs/demo
 	$(BIN)/bioml demo --workdir runs/demo
 
 test: setup

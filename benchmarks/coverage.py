@@ -23,8 +23,8 @@ from bioml.evaluation.detecting import DetectionResults, Photo
 from bioml.evaluation.locating import Case, Counts, LocatingResults
 from bioml.evaluation.metrics import Chosen, Defaults, summarize
 from bioml.evaluation.rates import TARGETS, ErrorRates
+from bioml.evaluation.scores import Scores, Template
 from bioml.evaluation.tiles import matrix_tiles
-from bioml.evaluation.trials import Scores, Template
 
 Rng = np.random.Generator
 Metrics = dict[str, Any]

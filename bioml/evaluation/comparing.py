@@ -11,10 +11,10 @@ import numpy as np
 
 from bioml.evaluation.intervals import Resamples, as_metrics
 from bioml.evaluation.metrics import estimate
+from bioml.evaluation.score_files import from_rows
 from bioml.evaluation.score_lists import pair_lists
 from bioml.evaluation.score_text import read_rows
-from bioml.evaluation.scores import from_rows
-from bioml.evaluation.trials import Scores
+from bioml.evaluation.scores import Scores
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import write_json
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from bioml.evaluation.intervals import RESAMPLES, UNSEEN_QUANTILE, Draws, Estimate, Resamples
 from bioml.evaluation.rates import ErrorRates
-from bioml.evaluation.trials import Scores
+from bioml.evaluation.scores import Scores
 
 # Nobody matches everyone. Among the impostors, the unseen person is a lamb, whose scores are raised
 # by some standard deviations. Under heavy tails the worst of n people grows as n's fourth root,

@@ -19,8 +19,8 @@ from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
 from bioml.runtime.files import write_csv
 
-MASK_FIGURES = ("dice", "iou", "tp", "fp")
-PORE_FIGURES = ("dice", "iou", "rt", "rf")
+MASK_METRICS = ("dice", "iou", "tp", "fp")
+PORE_METRICS = ("dice", "iou", "rt", "rf")
 _WORST_SHOWN = 4
 _PICTURE_SIZE = 640  # the most pixels on a side
 _TINT = 0.35  # the masks' share of a picture's brightness
@@ -76,7 +76,7 @@ class LocatingResults(Results):
 
     cases: Sequence[Case]
     facts: dict[str, int]
-    figures: tuple[str, ...]  # MASK_FIGURES or PORE_FIGURES
+    figures: tuple[str, ...]  # MASK_METRICS or PORE_METRICS
 
     template = "locating.html"
 

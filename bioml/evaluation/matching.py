@@ -12,8 +12,8 @@ from bioml.evaluation.intervals import Resamples, as_metrics
 from bioml.evaluation.locating import LocatingResults
 from bioml.evaluation.metrics import Chosen, Defaults, estimate, rates_by_threshold, summarize
 from bioml.evaluation.results import Results
-from bioml.evaluation.scores import write_scores
-from bioml.evaluation.trials import Scores, Template
+from bioml.evaluation.score_files import write_scores
+from bioml.evaluation.scores import Scores, Template
 
 _WORST_PAIRS = 6
 _IMAGES_SHOWN = 3  # of one template

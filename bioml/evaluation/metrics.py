@@ -8,7 +8,7 @@ import numpy as np
 from bioml.evaluation.curves import resample_curves
 from bioml.evaluation.intervals import Draws, Estimate, Resamples, as_metrics, average
 from bioml.evaluation.rates import TARGETS, ErrorRates
-from bioml.evaluation.trials import Scores
+from bioml.evaluation.scores import Scores
 from bioml.runtime.errors import InputError
 
 LONGEST_CMC = 20

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bioml.evaluation.scores import anonymous_scores
-from bioml.evaluation.trials import Scores
+from bioml.evaluation.score_files import anonymous_scores
+from bioml.evaluation.scores import Scores
 from bioml.runtime.errors import InputError
 
 # The words that say what a list holds; `true` and `false` are those of pyeer's examples.

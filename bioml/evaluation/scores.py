@@ -1,120 +1,179 @@
-"""Score files: one comparison a row, in the columns that Bob uses."""
+"""Scores with their ids, whether from a matcher or from a file."""
 
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from jaxtyping import Bool, Float, Int
 
-from bioml.evaluation.intervals import MOST_UNITS
-from bioml.evaluation.score_text import read_rows
-from bioml.evaluation.tiles import Tile, row_tiles
-from bioml.evaluation.trials import Scores, Template
-from bioml.runtime.errors import InputError
-from bioml.runtime.files import spreadsheet_safe
+from bioml.data.protocols import group_by, template_id
+from bioml.data.samples import Sample
+from bioml.evaluation.ranks import Searches, search
+from bioml.evaluation.rates import ErrorRates
+from bioml.evaluation.tiles import Tile, matrix_tiles, row_tiles
 
 
-def write_scores(path: Path, scores: Scores) -> None:
-    probes = _id_columns("probe", scores.probes)
-    references = _id_columns("bio_ref", scores.references)
-    with path.open("wb") as file:
-        for number, tile in enumerate(scores.tiles()):
-            score = pl.Series("score", tile.scores, nan_to_null=True)
-            rows = probes[tile.probes].hstack(references[tile.references]).with_columns(score)
-            rows.write_csv(file, include_header=number == 0, null_value="nan")
+class Template(NamedTuple):
+    """The images that are scored as one. A score file gives only their ids."""
+
+    name: str
+    subject: str
+    owner: str  # the person, whom resampling keeps whole
+    samples: Sequence[Sample] = ()
+
+    @classmethod
+    def of(cls, name: str, samples: Sequence[Sample]) -> "Template":
+        return cls(name, samples[0].subject, samples[0].owner, samples)
 
 
-def read_scores(path: Path, dtype: type = np.float64) -> Scores:
-    """Bob's CSV, also as a spreadsheet saves it; or its older files of 2, 4 or 5 columns.
+def make_templates(samples: Sequence[Sample]) -> list[Template]:
+    return [Template.of(name, group) for name, group in group_by(samples, template_id).items()]
 
-    The file may be gzipped, or the only one in a tar archive.
+
+@dataclass(frozen=True)
+class Scores:
+    """Comparisons of probes with references. Every metric is reduced from their tiles.
+
+    Attributes:
+        tiles: Gives each comparison once, in any order, as often as it is called.
+        all_pairs: The probes are the references, and each pair comes in one direction only.
+            Identification then searches for each among all the others.
+        searched: Whether the comparisons are searches of a gallery, so that ranks have a meaning.
+        attempts: Each score is of one person alone, as the reference is not known.
+        anonymous: Nobody is named, so each comparison is taken for another person's.
+        remarks: What a user should know of how the scores were read.
     """
-    return from_rows(read_rows(path), path, dtype)
+
+    probes: Sequence[Template]
+    references: Sequence[Template]
+    tiles: Callable[[], Iterator[Tile]]
+    all_pairs: bool = False
+    searched: bool = True
+    attempts: bool = False
+    anonymous: bool = False
+    remarks: tuple[str, ...] = ()
+
+    @classmethod
+    def of_matrix(
+        cls,
+        probes: Sequence[Template],
+        references: Sequence[Template],
+        scores: Float[np.ndarray, "probes references"],
+        all_pairs: bool = False,
+    ) -> "Scores":
+        """Only the cells that `listed_pairs` asks for are read."""
+        listed = listed_pairs(probes, references, all_pairs)
+        return cls(probes, references, partial(matrix_tiles, scores, listed), all_pairs)
+
+    @classmethod
+    def of_attempts(
+        cls,
+        people: Sequence[str],
+        person: Int[np.ndarray, " n"],
+        genuine: Bool[np.ndarray, " n"],
+        scores: Float[np.ndarray, " n"],
+    ) -> "Scores":
+        """Scores that each belong to one of `people`, and have no known reference."""
+        own = [Template(name, f"own {name}", name) for name in people]
+        others = [Template(name, f"other {name}", name) for name in people]
+        rows = Tile(person, np.where(genuine, person, person + len(people)), scores)
+        return cls(own, own + others, partial(row_tiles, rows), searched=False, attempts=True)
+
+    @cached_property
+    def subjects(self) -> list[str]:
+        return sorted({template.subject for template in (*self.probes, *self.references)})
+
+    @property
+    def owners(self) -> set[str]:
+        return {template.owner for template in (*self.probes, *self.references)}
+
+    def is_genuine(self, tile: Tile) -> Bool[np.ndarray, " n"]:
+        of_probes, of_references = self._subject_numbers
+        return of_probes[tile.probes] == of_references[tile.references]
+
+    @cached_property
+    def rates(self) -> ErrorRates:
+        genuine = [np.zeros(0, np.float32)]
+        impostor = [np.zeros(0, np.float32)]
+        for tile in self.tiles():
+            same = self.is_genuine(tile)
+            genuine.append(tile.scores[same])
+            impostor.append(tile.scores[~same])
+        return ErrorRates(np.concatenate(genuine), np.concatenate(impostor))
+
+    @cached_property
+    def searches(self) -> Searches:
+        return search(self._directed_tiles, *self._subject_numbers, self.rates.genuine.dtype)
+
+    def cmc(self, longest: int) -> Float[np.ndarray, " ranks"]:
+        """The share of mated probes that are found within ranks 1 to `longest`."""
+        return self.searches.cmc(longest)
+
+    @cached_property
+    def open_set(self) -> "Scores | None":
+        """One score a search, if some are non-mated. Their FAR is the FPIR; their FRR, the FNIR."""
+        if self.all_pairs or not self.searched or self.searches.mated.all():
+            return None
+        people, person = np.unique([probe.owner for probe in self.probes], return_inverse=True)
+        return self.of_attempts(people.tolist(), person, self.searches.mated, self.searches.scores)
+
+    @property
+    def scores(self) -> Float[np.ndarray, "probes references"]:
+        """All of them as one matrix, with nan for pairs that were not compared."""
+        shape = len(self.probes), len(self.references)
+        matrix = np.full(shape, np.nan, self.rates.genuine.dtype)
+        for tile in self._directed_tiles():
+            matrix[tile.probes, tile.references] = tile.scores
+        return matrix
+
+    def worst(self, count: int, *, genuine: bool) -> list[tuple[Template, Template, float]]:
+        """The lowest genuine or highest impostor scores, with their two sides; one a subject."""
+        sign = -1 if genuine else 1
+        badness = np.full(len(self.probes), -np.inf)
+        partners = np.full(len(self.probes), -1)
+        for tile in self.tiles():
+            tile = tile.select(self.is_genuine(tile) == genuine)
+            signed = sign * tile.scores.astype(float)
+            np.fmax.at(badness, tile.probes, signed)
+            records = tile.select(signed == badness[tile.probes])
+            partners[records.probes] = records.references
+
+        by_subject: dict[str, tuple[Template, Template, float]] = {}
+        for number in np.argsort(-badness, kind="stable"):
+            if partners[number] < 0 or len(by_subject) == count:
+                break
+            probe = self.probes[number]
+            pair = probe, self.references[partners[number]], float(sign * badness[number])
+            by_subject.setdefault(probe.subject, pair)
+        return list(by_subject.values())
+
+    @cached_property
+    def _subject_numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        numbers = {subject: number for number, subject in enumerate(self.subjects)}
+        of_probes = np.array([numbers[t.subject] for t in self.probes], np.int32)
+        of_references = np.array([numbers[t.subject] for t in self.references], np.int32)
+        return of_probes, of_references
+
+    def _directed_tiles(self) -> Iterator[Tile]:
+        for tile in self.tiles():
+            yield tile
+            if self.all_pairs:
+                yield tile.mirrored()
 
 
-def from_rows(rows: pl.DataFrame, path: Path, dtype: type = np.float64) -> Scores:
-    """The scores in what `read_rows` gave for `path`."""
-    if rows.width == 1:
-        raise InputError(
-            f"{path} lists scores of one kind: give a file with both genuine and impostor "
-            "scores, such as a run's scores.csv"
-        )
-    remarks = []
-    if "attack" in rows and (attacks := rows["attack"].sum()):
-        rows = rows.filter(~pl.col("attack"))
-        remarks.append(
-            f"{path}: {attacks:,} rows have an attack type, and were left out: "
-            "they are neither genuine nor impostor trials."
-        )
-    if rows.is_empty():
-        raise InputError(f"{path} must hold both genuine and impostor scores, but has none")
-    values: np.ndarray = rows["score"].to_numpy().astype(dtype, copy=False)
-    if "label" in rows:
-        scores = anonymous_scores(_genuine_labels(rows["label"], path), values)
-    else:
-        scores = _named_scores(rows, values, path)
-    scores = replace(scores, remarks=tuple(remarks))
-    if not (len(scores.rates.genuine) and len(scores.rates.impostor)):
-        raise InputError(f"{path} must hold both genuine and impostor scores: give a whole file")
-    return scores
-
-
-def anonymous_scores(genuine: Bool[np.ndarray, " n"], values: Float[np.ndarray, " n"]) -> Scores:
-    """Rows that name nobody are dealt out in turn to as many groups as resampling weights."""
-    groups = np.arange(len(values), dtype=np.int32) % MOST_UNITS
-    names = [f"\0{number}" for number in range(min(len(values), MOST_UNITS))]  # no subject's
-    return replace(Scores.of_attempts(names, groups, genuine, values), anonymous=True)
-
-
-def _id_columns(prefix: str, templates: Sequence[Template]) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            f"{prefix}_template_id": [spreadsheet_safe(t.name) for t in templates],
-            f"{prefix}_subject_id": [spreadsheet_safe(t.subject) for t in templates],
-        }
-    )
-
-
-def _genuine_labels(column: pl.Series, path: Path) -> Bool[np.ndarray, " n"]:
-    labels = column.cast(pl.String).cast(pl.Float64, strict=False)
-    if not labels.is_in([1.0, 0.0, -1.0]).fill_null(False).all():
-        raise InputError(f"{path}: start each line with 1 for genuine, or -1 for an impostor")
-    return (labels == 1).to_numpy()
-
-
-def _named_scores(rows: pl.DataFrame, values: Float[np.ndarray, " n"], path: Path) -> Scores:
-    if rows["probe_subject"].has_nulls() or rows["reference_subject"].has_nulls():
-        raise InputError(f"{path}: a row lacks a subject: fill it in, or remove the row")
-    probes, probe_numbers = _templates(rows, "probe")
-    references, reference_numbers = _templates(rows, "reference")
-    # Ranks have a meaning only where probes can be told apart, and each met every subject.
-    met = np.bincount(probe_numbers)
-    enrolled = len({reference.subject for reference in references})
-    distinct = len({probe.name for probe in probes}) > 1 or met.max() == len(references)
-    searched = bool(distinct and met.min() == met.max() >= enrolled)
-    tiles = partial(row_tiles, Tile(probe_numbers, reference_numbers, values))
-    return Scores(probes, references, tiles, searched=searched)
-
-
-def _templates(rows: pl.DataFrame, side: str) -> tuple[list[Template], Int[np.ndarray, " n"]]:
-    """One side's distinct templates, and the number of each row's."""
-    name = pl.col(side) if side in rows else pl.lit(None, pl.Categorical)
-    ids = rows.lazy().select(subject=pl.col(f"{side}_subject"), name=name)
-    # Both categories' 32-bit codes in one integer, which is far quicker to look up than text.
-    subject_code = pl.col("subject").to_physical().cast(pl.Int64)
-    name_code = pl.col("name").to_physical().cast(pl.Int64).fill_null(-1)
-    ids = ids.with_columns(key=subject_code * 2**32 + name_code)
-    distinct = ids.unique("key").sort("key").collect(engine="streaming")
-
-    numbers: dict[Template, int] = {}
-    by_key = []
-    for subject, text in distinct.select("subject", "name").iter_rows():
-        subject = unicodedata.normalize("NFC", subject)
-        template = Template(unicodedata.normalize("NFC", text or ""), subject, subject)
-        by_key.append(numbers.setdefault(template, len(numbers)))
-    number = pl.col("key").replace_strict(distinct["key"], by_key, return_dtype=pl.Int32)
-    return list(numbers), ids.select(number).collect(engine="streaming").to_series().to_numpy()
+def listed_pairs(
+    probes: Sequence[Template], references: Sequence[Template], all_pairs: bool
+) -> Bool[np.ndarray, "probes references"] | None:
+    """Which pairs a protocol asks for; None if it is every probe with every reference."""
+    if all_pairs:
+        return ~np.tri(len(probes), dtype=bool)
+    wanted = [probe.samples[0].pairs for probe in probes]
+    if all(names is None for names in wanted):
+        return None
+    listed = np.ones((len(probes), len(references)), bool)
+    for row, names in zip(listed, wanted, strict=True):
+        if names is not None:
+            row[:] = [reference.name in names for reference in references]
+    return listed

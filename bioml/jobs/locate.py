@@ -10,7 +10,7 @@ from bioml.data.protocols import Split, holdout_splits
 from bioml.data.samples import Sample
 from bioml.data.tables import read_points
 from bioml.evaluation.locating import (
-    PORE_FIGURES,
+    PORE_METRICS,
     Case,
     Counts,
     LocatingResults,
@@ -71,5 +71,5 @@ class LocatingExperiment(Experiment):
                 f"{self.source}: no scan could be read; {cases[0].sample.name}: {cases[0].failure}"
             )
         return LocatingResults(
-            splits[0].description, remarks, model.log, cases, self.costs(model), PORE_FIGURES
+            splits[0].description, remarks, model.log, cases, self.costs(model), PORE_METRICS
         )

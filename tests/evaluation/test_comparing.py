@@ -9,7 +9,7 @@ import pytest
 from bioml.cli import main
 from bioml.evaluation import score_text
 from bioml.evaluation.comparing import ScoreComparison
-from bioml.evaluation.scores import read_scores
+from bioml.evaluation.score_files import read_scores
 from bioml.runtime.errors import InputError
 
 HEADER = "probe_template_id,probe_subject_id,bio_ref_template_id,bio_ref_subject_id,score"

@@ -10,8 +10,8 @@ from bioml.evaluation import intervals
 from bioml.evaluation.curves import resample_curves
 from bioml.evaluation.intervals import Resamples
 from bioml.evaluation.metrics import Chosen, summarize
-from bioml.evaluation.scores import anonymous_scores
-from bioml.evaluation.trials import Scores, make_templates
+from bioml.evaluation.score_files import anonymous_scores
+from bioml.evaluation.scores import Scores, make_templates
 
 
 def binomial_interval(errors, people, seed):

@@ -9,8 +9,8 @@ from bioml.data.samples import Sample
 from bioml.evaluation import tiles
 from bioml.evaluation.metrics import Chosen, Defaults, choose_threshold, summarize
 from bioml.evaluation.rates import ErrorRates
-from bioml.evaluation.scores import read_scores, write_scores
-from bioml.evaluation.trials import Scores, make_templates
+from bioml.evaluation.score_files import read_scores, write_scores
+from bioml.evaluation.scores import Scores, make_templates
 
 
 def trials_of(probes, references, scores, all_pairs=False):

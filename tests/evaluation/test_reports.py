@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from bioml.data.samples import Sample
-from bioml.evaluation.locating import PORE_FIGURES, Case, Counts, LocatingResults
+from bioml.evaluation.locating import PORE_METRICS, Case, Counts, LocatingResults
 from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.rates import ErrorRates
 from bioml.evaluation.report import plots
-from bioml.evaluation.trials import Scores, make_templates
+from bioml.evaluation.scores import Scores, make_templates
 from bioml.runtime.config import RunConfig
 
 CONFIG = RunConfig(modality="test")
@@ -35,7 +35,7 @@ def match_results():
 
 def locating_results():
     cases = [Case(Sample(name, Path(), name), Counts(4, 0, 0, 2, 0, 0), {}) for name in "ab"]
-    return LocatingResults("", [], LOG, cases, {}, PORE_FIGURES)
+    return LocatingResults("", [], LOG, cases, {}, PORE_METRICS)
 
 
 @pytest.mark.parametrize("make", [match_results, locating_results])

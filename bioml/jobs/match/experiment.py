@@ -10,7 +10,7 @@ import numpy as np
 from bioml.data.protocols import Split, make_splits, shuffled_owners
 from bioml.data.samples import Sample
 from bioml.evaluation.locating import (
-    MASK_FIGURES,
+    MASK_METRICS,
     Case,
     LocatingResults,
     check_masks,
@@ -18,8 +18,8 @@ from bioml.evaluation.locating import (
 )
 from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.metrics import Chosen, Defaults, choose_threshold
-from bioml.evaluation.scores import read_scores
-from bioml.evaluation.trials import Trials
+from bioml.evaluation.score_files import read_scores
+from bioml.evaluation.scores import Scores
 from bioml.jobs.experiment import Experiment
 from bioml.jobs.extractor import Cache, Extractor
 from bioml.jobs.fitted import Fitted
@@ -76,7 +76,7 @@ class MatchExperiment(Experiment):
             ((split, fitted),) = self.models(model, self.splits[:1], workdir, remarks)
             if cases := self._mask_cases(split, fitted):
                 protocol = "masks alone, as no subject has two images"
-                return LocatingResults(protocol, remarks, [], cases, {}, MASK_FIGURES)
+                return LocatingResults(protocol, remarks, [], cases, {}, MASK_METRICS)
         for split in self.splits:
             self._check_size(split)
         chosen = self._threshold_from_file(remarks)
@@ -114,7 +114,7 @@ class MatchExperiment(Experiment):
             remarks=list(dict.fromkeys(remarks)),
             explain=shown.explain,
             draw_roi=lambda sample: self.recipe.acquisition.show(shown.acquire(sample).value),
-            masks=LocatingResults("", [], [], cases, {}, MASK_FIGURES) if cases else None,
+            masks=LocatingResults("", [], [], cases, {}, MASK_METRICS) if cases else None,
             log=log_of_first,
         )
 
@@ -173,6 +173,7 @@ class MatchExperiment(Experiment):
                 )
             return None
         scores = read_scores(Path(settings.scores), np.float32)  # as they were computed
+        remarks += scores.remarks
         tested = {sample.subject for split in self.splits for sample in split.probe}
         if shared := tested.intersection(scores.subjects):
             remarks.append(
@@ -182,7 +183,7 @@ class MatchExperiment(Experiment):
         return choose_threshold(scores.rates, settings.fmr, settings.scores)
 
     def _threshold_from_data(
-        self, templates: Processed, split: Split, dev: Trials | None
+        self, templates: Processed, split: Split, dev: Scores | None
     ) -> Chosen | None:
         fmr = self.config.threshold.fmr
         if dev:
@@ -222,7 +223,7 @@ class MatchExperiment(Experiment):
                 f"{MOST_COMPARISONS:,}: evaluate it in parts, or set protocol.folds"
             )
 
-    def _trials(self, templates: Processed, split: Split, all_pairs: bool, role: str) -> Trials:
+    def _trials(self, templates: Processed, split: Split, all_pairs: bool, role: str) -> Scores:
         assert self.recipe.comparison
         scorer = partial(compare, self.recipe.comparison)
         trials = score_samples(
@@ -249,7 +250,7 @@ class MatchExperiment(Experiment):
             yield "The pairs include the training images, so these figures are too good."
 
 
-def _default_thresholds(model: Fitted, trials: Trials) -> Defaults | None:
+def _default_thresholds(model: Fitted, trials: Scores) -> Defaults | None:
     if not model.calibration:
         return None
     sizes = [len(template.samples) for template in trials.references]

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bioml.data.samples import Sample
-from bioml.evaluation.trials import Scores, Template, listed_pairs, make_templates
+from bioml.evaluation.scores import Scores, Template, listed_pairs, make_templates
 
 # Scores probes against references, for at least the pairs that are wanted; None wants all.
 Compare = Callable[[Sequence[np.ndarray], Sequence[np.ndarray], np.ndarray | None], np.ndarray]
