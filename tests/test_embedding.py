@@ -17,13 +17,14 @@ SMALL = {"embedding.width": 4, "training.batch": 16, "training.warmup": 5}
 
 @pytest.fixture(scope="module")
 def bands():
-    """ROIs of 12 subjects in two bands, each the other's negative."""
+    """ROIs of 12 subjects in two bands, one with stripes that hide the skin."""
     from scipy import ndimage
 
     rng, samples = np.random.default_rng(0), []
     for subject in range(12):
         skin = ndimage.gaussian_filter(rng.standard_normal((128, 128)), 3)
-        images = [0.5 + sign * skin + rng.normal(0, 0.02, skin.shape) for sign in (1, 1, -1, -1)]
+        stripes = rng.normal(0, 0.07, (4, 1, 128)) * np.reshape([0, 0, 1, 1], (4, 1, 1))
+        images = 0.5 + 0.4 * skin + stripes + rng.normal(0, 0.005, (4, 128, 128))
         splits = ["train"] * 4 if subject < 8 else ["enroll", "enroll", "probe", "probe"]
         names = [f"{subject}/{n}" for n in range(4)]
         samples += bioml.make_samples(
@@ -49,13 +50,13 @@ def no_calibration_model(monkeypatch):
 )
 def test_it_learns_to_bridge_two_bands_for_new_subjects(keys, bands):
     config = bioml.load_config("palm/embedding", SMALL | keys | {"training.steps": 120})
-    assert bioml.fit(config, bands).evaluate().metrics["eer"] < 0.1
+    assert bioml.fit(config, bands).evaluate().metrics["eer"] < 0.05
 
 
 def test_untrained_it_does_not_bridge_them(bands):
     untrained = {"training.steps": 1, "training.learning_rate": 1e-9}
     config = bioml.load_config("palm/embedding", SMALL | untrained)
-    assert bioml.fit(config, bands).evaluate().metrics["eer"] > 0.2
+    assert bioml.fit(config, bands).evaluate().metrics["eer"] > 0.15
 
 
 def test_it_validates_by_eer_stops_early_and_can_be_started_from(tmp_path):

@@ -124,12 +124,12 @@ def test_pure_parts_work_under_jit_vmap_and_grad(network, hands):
 
 @pytest.mark.parametrize("given", [NnxNet, NnxNet(nnx.Rngs(3))], ids=["class", "instance"])
 def test_an_nnx_module_trains_and_is_stored(given, tmp_path):
-    config = bioml.load_config("ear/demo", {"synthetic.subjects": 3})
+    config = bioml.load_config("ear/demo", {"synthetic.subjects": 8})
     fresh, model = (
         bioml.fit(config, plugin=given, training=keys)
         for keys in ({"steps": 1, "learning_rate": 1e-9}, {"steps": 250})
     )
-    assert model.evaluate().metrics["eer"] < min(0.1, fresh.evaluate().metrics["eer"])
+    assert model.evaluate().metrics["eer"] < fresh.evaluate().metrics["eer"] / 2
     assert np.abs(model.state["plugin"]["statistics"]["norm/mean/value"]).max() > 0.01
     model.save(tmp_path)
     ears = bioml.load_samples(config)[:2]

@@ -29,7 +29,7 @@ class Adapter(ABC):
     @abstractmethod
     def apply(
         self, variables: Variables, inputs: Array, key: Array | None = None
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Any, Variables]:
         """The output, and the collections that changed. With a `key` it runs as in training."""
 
 
@@ -55,7 +55,7 @@ class _Linen(Adapter):
 
     def apply(
         self, variables: Variables, inputs: Array, key: Array | None = None
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Any, Variables]:
         training = key is not None
         # Flax falls back on the "params" stream for any that a module names.
         rngs = {"params": jax.random.key(0) if key is None else key}
@@ -84,7 +84,7 @@ class _Nnx(Adapter):
 
     def apply(
         self, variables: Variables, inputs: Array, key: Array | None = None
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Any, Variables]:
         from flax import nnx
 
         params, statistics = self._layout

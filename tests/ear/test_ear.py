@@ -97,10 +97,10 @@ def test_best_takes_either_side_in_grey_or_colour_and_refuses_a_blank(best, tmp_
 
 def test_best_keeps_its_detector(best, detector, tmp_path):
     shutil.copytree(detector / "model", tmp_path / "finder")
-    train(
-        load_config("ear/best", best | {"detector": str(tmp_path / "finder"), "least_score": 0.2}),
-        tmp_path / "run",
-    )
+    keys = {"detector": str(tmp_path / "finder"), "least_score": 0.2}
+    keys["augment"] = {"rotation": 5, "zoom": 0.05, "colour": 0.1}
+    keys["training"] = {"steps": 100, "learning_rate": 0.003}
+    train(load_config("ear/best", best | keys), tmp_path / "run")
     shutil.rmtree(tmp_path / "finder")
     metrics = evaluate(tmp_path / "run")
     assert metrics["fta"] < 0.2

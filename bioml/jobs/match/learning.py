@@ -68,11 +68,14 @@ def train_embedding(
     loss = _loss(config, shapes.shape[1:])
     params = {"backbone": variables["params"]}
     if _takes_centres(loss):
-        # Starting each centre at its subject's mean spares the network a random head's gradients.
-        chosen = _first_of_each(labels, _MOST_FOR_CENTRES)
-        features = features_of(to_state(variables), rois[chosen])
-        sums = jax.ops.segment_sum(features - features.mean(axis=0), labels[chosen])
-        params["centres"] = _CENTRE_STEPS * config.training.learning_rate * unit(sums)
+        if config.backbone() or data.start is not None:
+            # Centres at the subjects' means spare a trained network a random head's gradients.
+            chosen = _first_of_each(labels, _MOST_FOR_CENTRES)
+            features = features_of(to_state(variables), rois[chosen])
+            centres = jax.ops.segment_sum(features - features.mean(axis=0), labels[chosen])
+        else:
+            centres = jax.random.normal(key, (labels.max() + 1, shapes.size))
+        params["centres"] = _CENTRE_STEPS * config.training.learning_rate * unit(centres)
         draw = partial(_draw_any, config.training.batch, rois, labels)
     else:
         draw = partial(_draw_mates, config.training.batch, rois, _with_mates(config, labels, data))
@@ -103,12 +106,13 @@ def _loss(config: MatchConfig, shape: tuple[int, ...]) -> Callable[..., Array]:
 
         return of_embeddings
 
-    return {
+    named: dict[str, Callable[..., Array]] = {
         "arcface": partial(losses.arcface, margin=margin, scale=scale),
         "cosface": partial(losses.cosface, margin=margin, scale=scale),
         "triplet": on_pairs(partial(losses.triplet, margin=margin)),
         "supcon": on_pairs(partial(losses.supervised_contrastive, scale=scale)),
-    }[config.embedding.loss]
+    }
+    return named[config.embedding.loss]
 
 
 def _takes_centres(loss: Callable[..., Array]) -> bool:
