@@ -103,7 +103,7 @@ def _extract(
                             source_sha256=sample.capture,
                         )
                     )
-                    cells.append(_cells(sample, roi))
+                    cells.append(_cells(sample, template))
                 list(on_devices(save, usable))
         if not kept:
             raise InputError(f"no image could be used; {described(failures)[0]}")
@@ -119,8 +119,7 @@ def _chunks(
 ) -> Iterator[Iterator[tuple[Sample, Outcome, Outcome]]]:
     """Each sample, its ROI at that size, and its template, which is always of the usual ROI."""
     recipe = model.recipe
-    shape = *size, *recipe.acquisition.shape[2:]
-    sized = replace(recipe, acquisition=replace(recipe.acquisition, shape=shape))
+    sized = replace(recipe, acquisition=recipe.acquisition.at_size(size))
     step = min(_MOST_AT_ONCE, _PIXELS_AT_ONCE // (size[0] * size[1]))
     for start in progress(range(0, len(samples), step), "Extracting"):
         chunk = samples[start : start + step]
@@ -162,11 +161,12 @@ def _picture(image: np.ndarray) -> np.ndarray:
     return np.maximum(to_picture(image), image > 0)
 
 
-def _cells(sample: Sample, roi: Outcome) -> dict[str, object]:
+def _cells(sample: Sample, outcome: Outcome) -> dict[str, object]:
     cells: dict[str, object] = {"source": sample.name}
-    if roi.quality is not None:
-        cells["confidence"] = round(roi.quality, 4)
-    for name, (x, y) in roi.landmarks.items():
+    if outcome.quality:
+        cells["quality"] = outcome.quality.value
+        cells["quality_reason"] = outcome.quality.reason or ""
+    for name, (x, y) in outcome.landmarks.items():
         cells |= {f"{name}_x": round(x, 2), f"{name}_y": round(y, 2)}
     return cells
 

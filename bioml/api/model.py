@@ -23,6 +23,7 @@ from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.job import Table
 from bioml.jobs.match import comparisons, thresholds
 from bioml.jobs.plugin import as_plugin
+from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.modalities import job_for
 from bioml.runtime.config import RunConfig, first_difference, with_values
@@ -159,6 +160,19 @@ class Model:
         """
         _ = self.comparison
         return np.stack(list(self._values(images)))
+
+    def qualities(self, images: Iterable[Any]) -> list[Quality]:
+        """Each image's quality, from 0 to 100. One that is refused has 0, and the reason.
+
+        Args:
+            images: Arrays, Pillow images or paths.
+
+        Example:
+            >>> model.qualities([np.zeros((200, 200))])
+            [Quality(value=0.0, reason='no hand found: the image is blank')]
+        """
+        outcomes = self._extractor.outcomes(as_samples(images), 0)
+        return [outcome.quality or Quality(0.0, str(outcome.failure)) for outcome in outcomes]
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:
         """The scores of every pair, as (probes, references). Higher is more alike.

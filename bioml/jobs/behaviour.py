@@ -12,6 +12,7 @@ import numpy as np
 
 from bioml.data.images import as_colour
 from bioml.jobs.fitted import State
+from bioml.jobs.outcome import as_outcome
 from bioml.jobs.plugin import Plugin, blaming_plugin
 from bioml.jobs.recipe import Acquisition
 from bioml.runtime.errors import AcquisitionError, InputError
@@ -77,7 +78,8 @@ def patterns(shape: tuple[int, ...], *, colour: bool = False) -> np.ndarray:
 def example_rois(acquisition: Acquisition) -> list[np.ndarray]:
     size = acquisition.shape[0], acquisition.shape[1]
     images = patterns(acquisition.shape, colour=acquisition.colour)
-    return [acquisition.ready_made(acquisition.settings, image, size) for image in images]
+    rois = (acquisition.ready_made(acquisition.settings, image, size) for image in images)
+    return [as_outcome(roi).value for roi in rois]
 
 
 def try_out(plugin: Plugin, shape: tuple[int, ...]) -> None:

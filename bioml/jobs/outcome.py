@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bioml.data.samples import Sample
+from bioml.jobs.quality import Factors, Quality
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError
 
@@ -14,12 +15,14 @@ from bioml.runtime.errors import AcquisitionError
 class Outcome:
     """A pytree of arrays, or why there is none.
 
-    `quality` is the finder's confidence, on its own scale. `landmarks` are (x, y) in the image.
+    A finder gives `landmarks`, as (x, y) in the image, and the `factors` of quality that only it
+    can see. The acquisition adds those of the ROI, and rates them all as `quality`.
     """
 
     value: Any = None
-    quality: float | None = None
+    factors: Factors = field(default_factory=dict)
     landmarks: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    quality: Quality | None = None
     failure: AcquisitionError | None = None
 
 
@@ -37,6 +40,10 @@ def attempt(function: Callable[[Sample], Any], sample: Sample) -> Outcome:
     except AcquisitionError as failure:
         # A fresh error has no traceback, which would keep the image in memory.
         return Outcome(failure=type(failure)(str(failure)))
+    return as_outcome(result)
+
+
+def as_outcome(result: Any) -> Outcome:
     return result if isinstance(result, Outcome) else Outcome(result)
 
 

@@ -5,7 +5,8 @@ compiled once, so a sample's result does not depend on the samples around it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from bioml.data.looks import Look
 from bioml.data.pictures import Pictures, draw_template, stretched
 from bioml.data.samples import Sample, scratch_array
 from bioml.jobs.fitted import Fitted, State
-from bioml.jobs.outcome import Outcome, attempt, left_out_of_training, process
+from bioml.jobs.outcome import Outcome, as_outcome, attempt, left_out_of_training, process
+from bioml.jobs.quality import Factors, rated
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import TooFewSamplesError
 
@@ -87,6 +89,10 @@ def _unchanged(roi: Any) -> Any:
     return roi
 
 
+def _flawless(_: Any) -> Factors:
+    return {}
+
+
 def _resized(_: Any, image: np.ndarray, size: Size) -> np.ndarray:
     return resize(image, *size)
 
@@ -101,7 +107,8 @@ class Acquisition:
         shape: Of the ROI as an image. Its first two are the usual size.
         image: The ROI as float32 in [0, 1], in NumPy or JAX.
         show: A picture of the ROI.
-        ready_made: (settings, image, size) to the ROI, for an image that is one already.
+        ready_made: (settings, image, size) to the same, for an image that is a ROI already.
+        assess: The factors of quality that a ROI of the usual size shows.
         segment: (settings, state, image) to a mask in the image's own pixels.
         fit: Gives its state. Or it `borrows` the only state of the part with that name.
         colour: Whether it takes eight-bit RGB, in place of grey in [0, 1].
@@ -115,7 +122,8 @@ class Acquisition:
     shape: tuple[int, ...]
     image: Callable[[Any], Any] = _unchanged
     show: Callable[[np.ndarray], np.ndarray] = stretched
-    ready_made: Callable[[Any, np.ndarray, Size], np.ndarray] = _resized
+    ready_made: Callable[[Any, np.ndarray, Size], Any] = _resized
+    assess: Callable[[Any], Factors] = _flawless
     segment: Callable[[Any, State, np.ndarray], np.ndarray] | None = None
     fit: Callable[[TrainingSet], State] | None = field(default=None, repr=False)
     borrows: str | None = None
@@ -125,26 +133,35 @@ class Acquisition:
     name: str = "acquisition"
 
     def __call__(self, state: State, sample: Sample) -> Outcome:
-        outcome = attempt(lambda sample: self._extract(state, sample), sample)
-        if outcome.failure or not self.look:
-            return outcome
-        look = self.look
-        checked = attempt(lambda _: look.check(self.image(outcome.value)), sample)
-        return checked if checked.failure else outcome
+        return attempt(partial(self._acquire, state), sample)
+
+    def at_size(self, size: Size) -> "Acquisition":
+        """Its ROIs are only to be looked at or exported, so they are not assessed."""
+        if size == self.shape[:2]:
+            return self
+        return replace(self, shape=(*size, *self.shape[2:]), assess=_flawless, look=None)
 
     def read(self, sample: Sample) -> np.ndarray:
         return sample.read_colour() if self.colour else sample.read()
 
     def pictures(self, state: State, sample: Sample) -> Pictures:
         if sample.is_roi:
-            return {"roi": self.show(self._extract(state, sample))}
+            return {"roi": self.show(self._extract(state, sample).value)}
         return self.draw(self.settings, state, self.read(sample))
 
-    def _extract(self, state: State, sample: Sample) -> Any:
+    def _acquire(self, state: State, sample: Sample) -> Outcome:
+        outcome = self._extract(state, sample)
+        factors = {**outcome.factors, **self.assess(outcome.value)}
+        quality = rated(factors)
+        if self.look:
+            self.look.check(self.image(outcome.value))
+        return replace(outcome, factors=factors, quality=quality)
+
+    def _extract(self, state: State, sample: Sample) -> Outcome:
         size = self.shape[0], self.shape[1]
         if sample.is_roi:
-            return self.ready_made(self.settings, self.read(sample), size)
-        return self.extract(self.settings, state, self.read(sample), size)
+            return as_outcome(self.ready_made(self.settings, self.read(sample), size))
+        return as_outcome(self.extract(self.settings, state, self.read(sample), size))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from bioml.jobs.behaviour import as_template
 from bioml.jobs.fitted import State
 from bioml.jobs.match.comparisons import COSINE, NAMED, Search
 from bioml.jobs.match.config import MatchConfig
+from bioml.jobs.outcome import Outcome, as_outcome
 from bioml.jobs.plugin import Plugin, blaming_plugin
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
 from bioml.runtime.config import Settings
@@ -129,7 +130,7 @@ def _with_finder(find_roi: Callable[..., Any], own: Acquisition) -> Acquisition:
     )
 
 
-def _find_roi(settings: _Finder, _: State, image: np.ndarray, size: Size) -> np.ndarray:
+def _find_roi(settings: _Finder, _: State, image: np.ndarray, size: Size) -> Outcome:
     with blaming_plugin("to find a ROI"):
         found = settings.function(image)
     if found is None or not np.size(found):
@@ -138,10 +139,10 @@ def _find_roi(settings: _Finder, _: State, image: np.ndarray, size: Size) -> np.
     return _ready_made(settings, roi, size)
 
 
-def _ready_made(settings: _Finder, roi: np.ndarray, size: Size) -> np.ndarray:
-    return settings.own.ready_made(settings.own.settings, roi, size)
+def _ready_made(settings: _Finder, roi: np.ndarray, size: Size) -> Outcome:
+    return as_outcome(settings.own.ready_made(settings.own.settings, roi, size))
 
 
 def _draw_roi(settings: _Finder, state: State, image: np.ndarray) -> Pictures:
-    roi = _find_roi(settings, state, image, settings.own.shape[:2])
+    roi = _find_roi(settings, state, image, settings.own.shape[:2]).value
     return {"roi": to_picture(settings.own.image(roi))}

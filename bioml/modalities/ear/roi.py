@@ -33,7 +33,7 @@ def acquire(settings: Framing, finder: State, pixels: np.ndarray, size: Size) ->
     if not finder:
         return Outcome(roi)
     x, y, width, height, score = found[0].tolist()
-    return Outcome(roi, score, {"top_left": (x, y), "bottom_right": (x + width, y + height)})
+    return Outcome(roi, landmarks={"top_left": (x, y), "bottom_right": (x + width, y + height)})
 
 
 def ready_made(settings: Framing, pixels: np.ndarray, size: Size) -> np.ndarray:

@@ -54,7 +54,7 @@ def acquire(settings: Roi, _: State, image: Float[np.ndarray, "h w"], size: Size
         roi = _cut(image, *square, size)
     points = np.r_[hand.key_points, _corners(*square)].tolist()
     landmarks = {name: (x, y) for name, (y, x) in zip(_LANDMARKS, points, strict=True)}
-    return Outcome(roi, hand.support, landmarks)
+    return Outcome(roi, landmarks=landmarks)
 
 
 def draw_roi(

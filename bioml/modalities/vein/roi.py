@@ -47,7 +47,7 @@ def acquire(settings: Finger, state: State, image: Float[np.ndarray, "h w"], siz
     sides = _find_sides(settings, frame, state)[0]
     roi, corners = _straighten(frame, sides, settings.unroll, size)
     landmarks = {name: frame.in_raw_image(*c) for name, c in zip(_CORNERS, corners, strict=True)}
-    return Outcome(roi, float(frame.edges.strength), landmarks)
+    return Outcome(roi, landmarks=landmarks)
 
 
 def ready_made(
