@@ -265,3 +265,42 @@ def test_a_stored_config_never_imports_code(tmp_path, capsys):
     (model / "model.json").write_text(json.dumps(description))
     assert command("predict", "--workdir", model, "--out", tmp_path / "out", __file__) == 2
     assert "--plugin" in capsys.readouterr().err
+
+
+def _sorted_in_place(roi):
+    values = roi[::16, ::16].ravel().copy()
+    values.sort()  # JAX's `sort` gives a new array, and leaves this one as it is.
+    return values - values.mean()
+
+
+@pytest.mark.parametrize(
+    ("function", "compiled"),
+    [
+        (lambda roi: jnp.diff(roi[::8, ::8], axis=0), True),
+        (lambda roi: np.gradient(roi[::8, ::8])[0], False),
+        (lambda roi: roi[::8, ::8].astype(np.float64) - 0.5, False),
+        (_sorted_in_place, False),
+    ],
+)
+def test_a_function_is_compiled_where_that_gives_the_same(function, compiled, hands):
+    model = bioml.fit(bioml.load_config("palm/best"), hands[:8], plugin=function)
+    assert model.recipe.stages[0].compiled == compiled
+    expected = np.ravel(function(model.rois(hands[:1])[0]))
+    assert model.templates(hands[:1])[0] == pytest.approx(
+        expected / np.linalg.norm(expected), abs=1e-5
+    )
+
+
+def test_a_changed_global_counts_in_the_next_fit(hands):
+    settings = {"power": 1, "gain": 1}
+    plugin = bioml.Plugin(
+        lambda roi: roi[::8, ::8] ** settings["power"],
+        compare=lambda a, b: -settings["gain"] * jnp.abs(a - b).mean(),
+    )
+    for power, gain in ((1, 1), (2, 3)):
+        settings |= {"power": power, "gain": gain}
+        model = bioml.fit(bioml.load_config("palm/best"), hands[:8], plugin=plugin)
+        pair = model.templates(hands[:2])
+        assert pair == pytest.approx(model.rois(hands[:2])[:, ::8, ::8] ** power)
+        expected = -gain * np.abs(pair[0] - pair[1]).mean()
+        assert model.compare(pair[:1], pair[1:])[0, 0] == pytest.approx(expected, rel=1e-4)

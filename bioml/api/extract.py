@@ -162,10 +162,11 @@ def _picture(image: np.ndarray) -> np.ndarray:
 
 
 def _cells(sample: Sample, outcome: Outcome) -> dict[str, object]:
-    cells: dict[str, object] = {"source": sample.name}
-    if outcome.quality:
-        cells["quality"] = outcome.quality.value
-        cells["quality_reason"] = outcome.quality.reason or ""
+    cells: dict[str, object] = {
+        "source": sample.name,
+        "quality": outcome.quality.value,
+        "quality_reason": outcome.quality.reason or "",
+    }
     for name, (x, y) in outcome.landmarks.items():
         cells |= {f"{name}_x": round(x, 2), f"{name}_y": round(y, 2)}
     return cells

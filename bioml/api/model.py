@@ -41,6 +41,7 @@ class Prediction(NamedTuple):
     volumes: dict[str, np.ndarray]
     label: str | None
     probabilities: dict[str, float]
+    quality: Quality | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ class Model:
         for name, value in job_for(self.config).predict(self.config, self.fitted, sample):
             if isinstance(value, np.ndarray):
                 found.pictures[name] = value
+            elif isinstance(value, Quality):
+                found = found._replace(quality=value)
             elif isinstance(value, Table):
                 found.tables[name] = np.array(value.rows, [(c, float) for c in value.columns])
             elif isinstance(value, dict):
@@ -172,7 +175,7 @@ class Model:
             [Quality(value=0.0, reason='no hand found: the image is blank')]
         """
         outcomes = self._extractor.outcomes(as_samples(images), 0)
-        return [outcome.quality or Quality(0.0, str(outcome.failure)) for outcome in outcomes]
+        return [Quality(0.0, str(o.failure)) if o.failure else o.quality for o in outcomes]
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:
         """The scores of every pair, as (probes, references). Higher is more alike.

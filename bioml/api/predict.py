@@ -19,6 +19,7 @@ from bioml.data.images import write_png
 from bioml.data.samples import Sample
 from bioml.jobs.job import Job, Product, Table
 from bioml.jobs.outcome import attempt
+from bioml.jobs.quality import Quality
 from bioml.modalities import job_for
 from bioml.runtime.devices import is_first_host, locked_for_hosts, on_first_host, replicas, spread
 from bioml.runtime.errors import InputError
@@ -38,6 +39,16 @@ class _Entry(NamedTuple):
     folder: str = ""
     failure: str = ""
     model: str = ""
+    quality: str = ""
+    quality_reason: str = ""
+
+
+class _Written(NamedTuple):
+    """An input's products: a folder of files, and what goes into the common tables."""
+
+    scratch: Path
+    row: dict[str, Any] | None
+    quality: Quality | None
 
 
 def predict(model: Model, inputs: Sequence[str | Path], out: str | Path) -> dict[Path, str]:
@@ -48,10 +59,10 @@ def predict(model: Model, inputs: Sequence[str | Path], out: str | Path) -> dict
     samples = [Sample(path.name, path) for path in paths]
     states = replicas(model.fitted.states)
 
-    def write_products(pending: Path, sample: Sample) -> tuple[Path, dict[str, Any] | None]:
+    def write_products(pending: Path, sample: Sample) -> _Written:
         scratch = Path(tempfile.mkdtemp(dir=pending))
         products = job.predict(model.config, replace(model.fitted, states=states()), sample)
-        return scratch, _write(products, scratch)
+        return _write(products, scratch)
 
     output = Output(out, "predict", migrations.files_of_predictions)
     classes = getattr(model.config, "names", None)
@@ -70,7 +81,7 @@ def predict(model: Model, inputs: Sequence[str | Path], out: str | Path) -> dict
                 failures[path] = str(outcome.failure)
                 index.fail(path, failures[path])
             elif is_first_host():
-                index.add(path, *outcome.value)
+                index.add(path, outcome.value)
     messages = [f"{path}: {reason}" for path, reason in failures.items()]
     if len(failures) == len(paths):
         others = f" (all {len(paths)} inputs failed)" if len(paths) > 1 else ""
@@ -100,13 +111,15 @@ class _Index:
         self._failures: dict[Path, str] = {}
         self._begun = False
 
-    def add(self, path: Path, scratch: Path, row: dict[str, Any] | None) -> None:
+    def add(self, path: Path, written: _Written) -> None:
+        scratch, row, quality = written
         if not self._begun:
             self._begin()
         folder = self._folders[path]
-        written = self._output.publish(scratch, folder)
-        self._output.delete(set(self._files[folder]).difference(written))
-        self._entries[str(path)] = _Entry(folder, "", self._model)
+        published = self._output.publish(scratch, folder)
+        self._output.delete(set(self._files[folder]).difference(published))
+        rating = (str(quality.value), quality.reason or "") if quality else ()
+        self._entries[str(path)] = _Entry(folder, "", self._model, *rating)
         if row:
             self._table[spreadsheet_safe(str(path))] = [str(path), *row.values()]
 
@@ -138,12 +151,13 @@ class _Index:
                 write_csv(scratch / _TABLE, self._table.values())
 
 
-def _write(products: Iterator[Product], folder: Path) -> dict[str, Any] | None:
-    """Every product but the row of the common table, which is returned."""
-    row = None
+def _write(products: Iterator[Product], folder: Path) -> _Written:
+    row = quality = None
     for name, value in products:
         if isinstance(value, np.ndarray):
             write_png(folder / f"{name}.png", value)
+        elif isinstance(value, Quality):
+            quality = value
         elif isinstance(value, Table):
             write_csv(folder / f"{name}.csv", [value.columns, *value.rows])
         elif isinstance(value, dict):
@@ -155,7 +169,7 @@ def _write(products: Iterator[Product], folder: Path) -> dict[str, Any] | None:
             with tifffile.TiffWriter(folder / f"{name}.tif") as file:
                 for plane in value:
                     file.write(plane, photometric="minisblack", metadata=None, **options)
-    return row
+    return _Written(folder, row, quality)
 
 
 def _find(job: Job, inputs: Sequence[str | Path], out: Path) -> Iterator[Path]:

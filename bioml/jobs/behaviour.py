@@ -1,9 +1,11 @@
 """Knowing a plug-in by what it makes of test images, since a stored model holds no code."""
 
 import inspect
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -63,6 +65,21 @@ def as_template(features: Any) -> jax.Array:
     """A function's features as one array of 32 bits or fewer. Complex ones gain a first axis."""
     template = jnp.asarray(features)
     return jnp.stack([template.real, template.imag]) if jnp.iscomplexobj(template) else template
+
+
+def compiles(function: Callable[..., Any], shape: tuple[int, ...]) -> bool:
+    """Whether JAX can trace a function of one ROI, and gets from it what NumPy does."""
+    image = patterns(shape)[1]
+    try:
+        with warnings.catch_warnings(action="error"):  # such as that float64 was cut short
+            jax.eval_shape(partial(function), image)
+        on_host = as_template(function(image.copy())).astype(jnp.float32)
+        in_jax = as_template(function(jnp.asarray(image)))
+    except Exception:  # It runs on the host then, where a fault of its own is reported.
+        return False
+    if on_host.shape != in_jax.shape:
+        return False
+    return bool(jnp.abs(on_host - in_jax).max() <= _ROUNDING * jnp.abs(on_host).max())
 
 
 def patterns(shape: tuple[int, ...], *, colour: bool = False) -> np.ndarray:

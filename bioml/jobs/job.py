@@ -12,6 +12,7 @@ from bioml.data.folders import image_files
 from bioml.data.samples import Sample
 from bioml.data.sources import Source
 from bioml.jobs.fitted import Fitted
+from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Recipe
 from bioml.runtime.config import RunConfig
 
@@ -24,8 +25,9 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
 
-# By name: a picture, a table, the planes of a volume, or the input's row of `predictions.csv`.
-Product = tuple[str, np.ndarray | Table | Iterator[np.ndarray] | dict[str, Any]]
+# By name: a picture, a table, the planes of a volume, the input's row of `predictions.csv`, or
+# its quality.
+Product = tuple[str, np.ndarray | Table | Iterator[np.ndarray] | dict[str, Any] | Quality]
 
 
 @dataclass(frozen=True, kw_only=True)

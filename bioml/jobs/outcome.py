@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bioml.data.samples import Sample
-from bioml.jobs.quality import Factors, Quality
+from bioml.jobs.quality import FLAWLESS, Factors, Quality
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError
 
@@ -22,7 +22,7 @@ class Outcome:
     value: Any = None
     factors: Factors = field(default_factory=dict)
     landmarks: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    quality: Quality | None = None
+    quality: Quality = FLAWLESS
     failure: AcquisitionError | None = None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from bioml.runtime.errors import AcquisitionError
 
 LOW = 50  # Below this a quality names its reason.
+_LEAST = 0.1  # Only a refused sample has 0.
 
 # By the defect, in words that also give its cure: 1 where it is absent, 0 where it is fatal.
 Factors = Mapping[str, float]
@@ -27,6 +28,9 @@ class Quality(NamedTuple):
     reason: str | None
 
 
+FLAWLESS = Quality(100.0, None)
+
+
 def ramp(measure: float, *, fatal: float, perfect: float) -> float:
     """A factor that runs straight from 0 at one value of a measure to 1 at another."""
     return float(np.clip((measure - fatal) / (perfect - fatal), 0, 1))
@@ -40,4 +44,4 @@ def rated(factors: Factors) -> Quality:
     worst = min(factors, key=factors.__getitem__)
     if not value > 0:
         raise AcquisitionError(worst)
-    return Quality(round(value, 1), worst)
+    return Quality(max(round(value, 1), _LEAST), worst)

@@ -133,7 +133,7 @@ class Acquisition:
     name: str = "acquisition"
 
     def __call__(self, state: State, sample: Sample) -> Outcome:
-        return attempt(partial(self._acquire, state), sample)
+        return attempt(partial(self.acquire, state), sample)
 
     def at_size(self, size: Size) -> "Acquisition":
         """Its ROIs are only to be looked at or exported, so they are not assessed."""
@@ -149,7 +149,8 @@ class Acquisition:
             return {"roi": self.show(self._extract(state, sample).value)}
         return self.draw(self.settings, state, self.read(sample))
 
-    def _acquire(self, state: State, sample: Sample) -> Outcome:
+    def acquire(self, state: State, sample: Sample) -> Outcome:
+        """The ROI with its quality. It raises `AcquisitionError` in place of giving a failure."""
         outcome = self._extract(state, sample)
         factors = {**outcome.factors, **self.assess(outcome.value)}
         quality = rated(factors)

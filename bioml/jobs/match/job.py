@@ -10,7 +10,7 @@ from bioml.data.sources import Source
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.job import Job, Product
 from bioml.jobs.match.config import MatchConfig
-from bioml.jobs.match.plugins import plugged_recipe
+from bioml.jobs.match.plugins import plugged_acquisition, plugged_recipe
 from bioml.jobs.recipe import Acquisition, Recipe
 
 
@@ -25,8 +25,11 @@ def matching_job(
 ) -> Job:
     """Plug-ins and the embedding stage come with it. The functions take a config first."""
 
+    def acquisition_of(config: MatchConfig) -> Acquisition:
+        return plugged_acquisition(config, acquisition(config))
+
     def recipe(config: MatchConfig) -> Recipe:
-        return plugged_recipe(config, acquisition(config), own_recipe)
+        return plugged_recipe(config, acquisition_of(config), own_recipe)
 
     return Job(
         config=config,
@@ -34,14 +37,16 @@ def matching_job(
         synthesize=synthesize,
         recipe=recipe,
         evaluator="bioml.jobs.match.experiment:MatchExperiment",
-        predict=partial(_predict, recipe),
+        predict=partial(_predict, acquisition_of),
         plugin_shape=lambda config: acquisition(config).shape,
         headline=("rank1", "eer", "fnmr_at_fmr_0.001", "fta", *headline),
     )
 
 
 def _predict(
-    recipe_of: Callable[[Any], Recipe], config: MatchConfig, model: Fitted, sample: Sample
+    acquisition_of: Callable[[Any], Acquisition], config: MatchConfig, model: Fitted, sample: Sample
 ) -> Iterator[Product]:
-    recipe = recipe_of(config)
-    yield from recipe.acquisition.pictures(recipe.acquisition_state(model), sample).items()
+    acquisition = acquisition_of(config)
+    state = model.states.get(acquisition.name, {})
+    yield "quality", acquisition.acquire(state, sample).quality
+    yield from acquisition.pictures(state, sample).items()

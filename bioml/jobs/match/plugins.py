@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array
 
 from bioml.data.images import as_colour, as_grey, to_picture
 from bioml.data.pictures import Pictures
-from bioml.jobs.behaviour import as_template
+from bioml.jobs.behaviour import as_template, compiles
 from bioml.jobs.fitted import State
 from bioml.jobs.match.comparisons import COSINE, NAMED, Search
 from bioml.jobs.match.config import MatchConfig
@@ -53,8 +54,6 @@ def plugged_recipe(
 ) -> Recipe:
     """`own_recipe` gives the modality's stages and comparison, where nothing replaces them."""
     plugin: Plugin | None = config.plugged
-    if plugin and plugin.find_roi:
-        acquisition = _with_finder(plugin.find_roi, acquisition)
     comparison = _comparison(plugin) if plugin else None
     if config.embeds:
         from bioml.jobs.match.embedding import embedding_recipe  # Flax is slow to import.
@@ -66,20 +65,27 @@ def plugged_recipe(
         recipe = own_recipe(config, acquisition)
         return replace(recipe, comparison=comparison or recipe.comparison)
     settings = _Features(
-        function=plugin.features,
+        function=_afresh(plugin.features),
         image=acquisition.image,
         normalised=plugin.compare in _BY_COSINE,
         flat=plugin.compare is None,
     )
-    stage = Stage("plugin", settings, _template, compiled=False)
+    compiled = compiles(plugin.features, acquisition.shape)
+    stage = Stage("plugin", settings, _template, compiled=compiled)
     return Recipe(acquisition, (stage,), comparison or COSINE)
+
+
+def _afresh(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A new object is traced anew, so a global that was changed since the last fit counts."""
+    return partial(function)
 
 
 def _comparison(plugin: Plugin) -> Comparison | None:
     if plugin.compare is None:
         return None
     if callable(plugin.compare):
-        return Comparison(_Compare(function=plugin.compare), _pair_by_pair, _TILE, best=None)
+        settings = _Compare(function=_afresh(plugin.compare))
+        return Comparison(settings, _pair_by_pair, _TILE, best=None)
     if plugin.compare not in NAMED:
         raise InputError(
             f"there is no comparison '{plugin.compare}': use {', '.join(NAMED)}, or a function"
@@ -116,7 +122,11 @@ def _pair_by_pair(settings: _Compare, probes: Array, references: Array) -> Array
     return jax.lax.map(lambda probe: jax.vmap(score, (None, 0))(probe, references), probes)
 
 
-def _with_finder(find_roi: Callable[..., Any], own: Acquisition) -> Acquisition:
+def plugged_acquisition(config: MatchConfig, own: Acquisition) -> Acquisition:
+    """The modality's own acquisition, or else the plug-in's finder."""
+    find_roi = config.plugged.find_roi if config.plugged else None
+    if not find_roi:
+        return own
     return replace(
         own,
         settings=_Finder(function=find_roi, own=own),

@@ -14,7 +14,7 @@ from bioml.jobs.match.job import matching_job
 from bioml.modalities.ear.config import EarConfig, EarDetectorConfig
 from bioml.modalities.ear.databases import LAYOUTS
 from bioml.modalities.ear.recipes import detector_recipe, make_acquisition, make_recipe
-from bioml.modalities.ear.roi import find_ears, network_input, search
+from bioml.modalities.ear.roi import find_ears, search
 from bioml.runtime.progress import log
 
 
@@ -31,9 +31,11 @@ def _predict_crop(config: EarConfig, model: Fitted, sample: Sample) -> Iterator[
         return
     acquisition = make_acquisition(config)
     detector = model.states.get(acquisition.name, {})
+    outcome = acquisition.acquire(detector, sample)
+    yield "quality", outcome.quality
+    yield "crop", outcome.value
     pixels = sample.read_colour()
     found = search(pixels, detector)
-    yield "crop", network_input(acquisition.settings, pixels, found, acquisition.shape[:2])
     if detector:
         yield from _boxes(config, sample, pixels, found)
     else:

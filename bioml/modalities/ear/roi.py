@@ -32,7 +32,7 @@ def acquire(settings: Framing, finder: State, pixels: np.ndarray, size: Size) ->
     roi = network_input(settings, pixels, found, size)
     if not finder:
         return Outcome(roi)
-    x, y, width, height, score = found[0].tolist()
+    x, y, width, height = found[0, :4].tolist()
     return Outcome(roi, landmarks={"top_left": (x, y), "bottom_right": (x + width, y + height)})
 
 
