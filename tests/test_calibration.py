@@ -6,7 +6,7 @@ from scipy import stats
 import bioml
 from bioml.data.looks import fit_look
 from bioml.jobs.extractor import Extractor
-from bioml.jobs.match.thresholds import fit_impostors
+from bioml.jobs.match.impostors import fit_impostors
 
 LAWS = {
     "normal": stats.norm(0.2, 0.03),

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,7 @@ _CURES = {
     sqlite3.SQLITE_FULL: "make room on the disk and in the temporary folder, and try again",
     sqlite3.SQLITE_NOTADB: "give a gallery, or a new file",
 }
+_EVERYONE = "SELECT subject, seen, template FROM templates"
 _FEW_TEMPLATES = 200  # Their names fit in one page of the index.
 
 
@@ -60,11 +61,14 @@ class Store:
     def __str__(self) -> str:
         return str(self._path or "the gallery")
 
-    def check(self) -> None:
-        """Refuse a file that an enrolment could not be added to."""
-        if self._path and self._path.exists():
-            with self._transaction() as database:
-                self._is_filled(database)
+    def size(self) -> int:
+        """The number of the last entry. It refuses a file that could not be added to."""
+        if self._path and not self._path.exists():
+            return 0
+        with self._transaction() as database:
+            if not self._is_filled(database):
+                return 0
+            return database.execute("SELECT ifnull(max(rowid), 0) FROM templates").fetchone()[0]
 
     def subjects(self) -> dict[str, int]:
         """The number of templates of each subject."""
@@ -108,19 +112,22 @@ class Store:
                 database.execute("VACUUM")
         raise self.unknown(subject)
 
-    def tiles(
-        self, size: int, subject: str | None = None
-    ) -> Iterator[list[tuple[str, bool, bytes]]]:
+    def entries(self, numbers: Sequence[int]) -> list[Entry]:
+        """By their numbers from 0."""
+        with self._opened() as database:
+            query = f"{_EVERYONE} WHERE rowid IN ({','.join('?' * len(numbers))}) ORDER BY rowid"
+            return list(map(Entry._make, database.execute(query, [n + 1 for n in numbers])))
+
+    def tiles(self, size: int, subject: str | None = None) -> Iterator[list[Entry]]:
         """Entries, that many at a time: all, or one subject's."""
         with self._opened() as database:
-            everyone = "SELECT subject, seen, template FROM templates"
             rows = (
-                database.execute(everyone)
+                database.execute(_EVERYONE)
                 if subject is None
-                else database.execute(f"{everyone} WHERE subject = ?", (subject,))
+                else database.execute(f"{_EVERYONE} WHERE subject = ?", (subject,))
             )
             while tile := rows.fetchmany(size):
-                yield tile
+                yield list(map(Entry._make, tile))
 
     def unknown(self, subject: str) -> InputError:
         return InputError(f"{self} has no subject '{subject}': 'bioml subjects' lists them")

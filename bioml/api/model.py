@@ -11,17 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bioml.api import evaluation, model_folder, plugins, runs
+from bioml.api import evaluation, model_folder, plugins, runs, verification
 from bioml.api.configs import ignored_among, make_config, plugged, refuse_useless
 from bioml.api.evaluation import Evaluation
 from bioml.api.experiments import Data, experiment_on, traced
+from bioml.api.verification import Verification
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
+from bioml.evaluation.rates import VERIFY_RATE
 from bioml.jobs import behaviour
 from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.job import Table
-from bioml.jobs.match import comparisons, thresholds
+from bioml.jobs.match import comparisons
+from bioml.jobs.match.impostors import TAIL
 from bioml.jobs.plugin import as_plugin
 from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
@@ -175,7 +178,28 @@ class Model:
             [Quality(value=0.0, reason='no hand found: the image is blank')]
         """
         outcomes = self._extractor.outcomes(as_samples(images), 0)
-        return [Quality(0.0, str(o.failure)) if o.failure else o.quality for o in outcomes]
+        return [outcome.quality for outcome in outcomes]
+
+    def verify(
+        self, first: Any, second: Any, *, rate: float | None = None, threshold: float | None = None
+    ) -> Verification:
+        """Whether two images are of one subject. The quality is that of the poorer.
+
+        Args:
+            first: An array, a Pillow image or a path.
+            second: Another.
+            rate: The fraction of impostors that may pass; by default 0.001.
+            threshold: The least score to accept, in place of a rate.
+
+        Example:
+            >>> model.verify(images[0], images[1]).accepted
+            True
+        """
+        _ = self.comparison
+        rate = verification.chosen_rate(rate, threshold, VERIFY_RATE)
+        least = self.threshold(rate) if threshold is None else threshold
+        pair = as_samples([first, second])
+        return verification.verify_pair(self.guarded_extractor, self.comparison, pair, least)
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:
         """The scores of every pair, as (probes, references). Higher is more alike.
@@ -243,9 +267,9 @@ class Model:
             >>> bool(jax.jit(model.score)(first, second) > model.threshold(0.001))
             True
         """
-        if not jnp.shape(probe) == jnp.shape(reference) == self._template_shape:
+        if not jnp.shape(probe) == jnp.shape(reference) == self.example_template.shape:
             raise InputError(
-                f"score takes two templates of shape {self._template_shape}, "
+                f"score takes two templates of shape {self.example_template.shape}, "
                 f"not {jnp.shape(probe)} and {jnp.shape(reference)}: "
                 "for stacks, use model.compare or jax.vmap"
             )
@@ -266,10 +290,8 @@ class Model:
         """
         if templates < 1:
             raise InputError(f"there cannot be {templates} templates: give 1 or more")
-        if not 0 < rate <= thresholds.TAIL:
-            raise InputError(
-                f"the rate cannot be {rate}: give a share above 0 and up to {thresholds.TAIL}"
-            )
+        if not 0 < rate <= TAIL:
+            raise InputError(f"the rate cannot be {rate}: give a share above 0 and up to {TAIL}")
         if not self.fitted.calibration:
             raise InputError(
                 "this model has no impostor scores: run its train command again, "
@@ -346,6 +368,10 @@ class Model:
         return self.recipe.comparison
 
     @cached_property
+    def guarded_extractor(self) -> Extractor:
+        return verification.guarded_extractor(self.config, self.recipe, self.fitted)
+
+    @cached_property
     def _extractor(self) -> Extractor:
         return Extractor(self.recipe, self.fitted)
 
@@ -359,12 +385,15 @@ class Model:
         return behaviour.example_rois(acquisition)[0]
 
     @cached_property
-    def _template_shape(self) -> tuple[int, ...]:
+    def example_template(self) -> np.ndarray:
+        """Zeros, of a template's shape and type."""
         _ = self.comparison
         template_of = partial(self.recipe.apply, self.state)
         if all(stage.compiled for stage in self.recipe.stages):
-            return jax.eval_shape(template_of, self._example_roi).shape
-        return jnp.shape(template_of(self._example_roi))
+            example = jax.eval_shape(template_of, self._example_roi)
+        else:
+            example = jnp.asarray(template_of(self._example_roi))
+        return np.zeros(example.shape, example.dtype)
 
     def require_data(self) -> None:
         """A shipped model is tested on synthetic data; any other needs its run, or samples."""
@@ -431,7 +460,7 @@ def load(workdir: str | Path, *, plugin: Any = None) -> Model:
     """Open a stored model. That runs no code.
 
     Args:
-        workdir: A run, a model folder, "builtin:oct" or "builtin:fingerprint".
+        workdir: A run, a model folder, or a shipped model such as "builtin:palm".
         plugin: The one that it was fitted with, if any.
 
     Example:

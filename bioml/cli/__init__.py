@@ -19,6 +19,7 @@ _COMMANDS = (
     "evaluate",
     "predict",
     "extract",
+    "compare",
     "enroll",
     "verify",
     "identify",
@@ -40,7 +41,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 rejected by `verify`, 2 bad input, 130 after Ctrl-C."""
+    """Exit status: 0 done, 1 rejected by `verify` or `compare`, 2 bad input, 130 after Ctrl-C."""
     atexit.register(gc.freeze)  # The last collection, over all of JAX, takes a quarter of a second.
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)

@@ -11,6 +11,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_gallery(parser)
     parser.add_argument("--subject", help="the subject's name")
     arguments.add_data(parser)
+    text = "enrol an image even if it plainly matches another subject"
+    parser.add_argument("--force", action="store_true", help=text)
     arguments.add_inputs(parser)
 
 
@@ -26,12 +28,12 @@ def run(args: Namespace) -> None:
     model = arguments.model(args).adjusted(overrides | ({"data": args.data} if args.data else {}))
     gallery = Gallery(model, args.gallery)
     if not args.data:
-        count = gallery.enroll(args.subject, arguments.image_files(files))
+        count = gallery.enroll(args.subject, arguments.image_files(files), force=args.force)
         log.info(f"Added {count} templates of {args.subject} to {args.gallery}")
         return
     samples = [s for s in load_samples(model.config) if s.split in ("", "enroll") and not s.dev]
     if not samples:
         raise InputError(f"{args.data} has no enroll rows: mark some, or drop its split column")
-    count, failures = gallery.enroll_samples(samples)
+    count, failures = gallery.enroll_samples(samples, force=args.force)
     log_some([f"Not enrolled: {name}: {why}" for name, why in failures.items()], len(failures))
     log.info(f"Added {count} templates to {args.gallery}; {len(failures)} images failed")

@@ -4,9 +4,13 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bioml.cli import arguments
 from bioml.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bioml.api.verification import Verification
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,16 +31,23 @@ def run(args: Namespace) -> int:
     arguments.start_jax()
     gallery = Gallery(arguments.model(args).adjusted(overrides), args.gallery)
     found = gallery.verify(args.subject, files[0], rate=args.rate, threshold=args.threshold)
-    if found.failure:
-        print(f"{files[0]}: {found.failure}", file=sys.stderr)
-    if args.json:
-        print(
-            json.dumps(
-                {key: getattr(found, key) for key in ("subject", "score", "threshold", "accepted")}
-            )
-        )
+    return print_verdict(found, as_json=args.json, image=f"{files[0]}: ")
+
+
+def print_verdict(found: "Verification", *, as_json: bool, image: str = "") -> int:
+    """Return the exit status. `image` starts the message on a poor one."""
+    quality, reason = found.quality
+    if reason:
+        low = "" if found.failure else "low quality: "
+        print(f"{low}{image}{reason}", file=sys.stderr)
+    if as_json:
+        fields = {key: getattr(found, key) for key in ("subject", "score", "threshold", "accepted")}
+        print(json.dumps(fields | {"quality": quality, "quality_reason": reason}))
     else:
         score = "no score" if found.score is None else f"score {found.score:.6g}"
         verdict = "accepted" if found.accepted else "rejected"
-        print(f"{verdict}: {found.subject}, {score}, threshold {found.threshold:.6g}")
+        print(
+            f"{verdict}: {found.subject}, {score}, threshold {found.threshold:.6g}, "
+            f"quality {quality:g}"
+        )
     return 0 if found.accepted else 1

@@ -1,6 +1,6 @@
 """The results of a matching experiment: its metrics, score files and report."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,24 @@ import numpy as np
 
 from bioml.data.samples import Sample
 from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.labels import percent
 from bioml.evaluation.locating import LocatingResults
 from bioml.evaluation.metrics import Chosen, Defaults, estimate, rates_by_threshold, summarize
+from bioml.evaluation.quality import Qualities, error_against_discard
+from bioml.evaluation.rates import IDENTIFY_RATE, VERIFY_RATE
 from bioml.evaluation.results import Results
 from bioml.evaluation.score_files import write_scores
 from bioml.evaluation.scores import Scores, Template
+from bioml.runtime.config import RunConfig
+from bioml.runtime.files import write_csv
 
 _WORST_PAIRS = 6
 _IMAGES_SHOWN = 3  # of one template
+_POOREST = 8
+_LIKE_A_MATE = (
+    0.25  # the quantile of the genuine scores from which a rival's casts doubt on a label
+)
+_PROMISED = {"verify_fmr": ("verify", VERIFY_RATE), "fpir": ("identify", IDENTIFY_RATE)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +45,7 @@ class MatchResults(Results):
     defaults: list[Defaults | None]
     dev: Scores | None
     failures: dict[Sample, str]
+    qualities: Qualities
     chosen: Chosen | None
     explain: Callable[[Sample], dict[str, np.ndarray]]
     draw_roi: Callable[[Sample], np.ndarray]
@@ -43,9 +54,15 @@ class MatchResults(Results):
 
     template = "matching.html"
 
+    def metrics(self, config: RunConfig) -> dict[str, Any]:
+        metrics = super().metrics(config)
+        return metrics | {"remarks": [*self.remarks, *_remarks_on(metrics)]}
+
     def measure(self, seed: int) -> dict[str, Any]:
         metrics = summarize(self.trials, self.chosen, seed, self.defaults)
         metrics["default_thresholds"] = self.defaults[0]._asdict() if self.defaults[0] else None
+        metrics["error_against_discard"] = error_against_discard(self.trials[0], self.qualities)
+        metrics["suspect_labels"] = self._suspect_labels()
         if self.dev:
             metrics["dev"] = as_metrics(estimate(self.dev, Resamples(self.dev.owners, seed)))
         if self.masks:
@@ -80,6 +97,12 @@ class MatchResults(Results):
             write_scores(folder / name, scores)
         if self.dev:
             write_scores(folder / "scores-dev.csv", self.dev)
+        rated = [
+            (s.name, s.subject, value, why or "") for s, (value, why) in self.qualities.items()
+        ]
+        rated += [(s.name, s.subject, 0.0, why) for s, why in self.failures.items()]
+        header = "path", "subject", "quality", "quality_reason"
+        write_csv(folder / "qualities.csv", [header, *rated])
         if self.masks:
             self.masks.write_tables(folder)
 
@@ -98,14 +121,37 @@ class MatchResults(Results):
                 plots.cmc(metrics["cmc"]),
                 plots.histograms(first.rates),
                 plots.against_threshold({"": rates_by_threshold(first)}, chosen),
+                plots.error_against_discard(metrics["error_against_discard"]),
             ],
             "stages": {sample.name: self.explain(sample) for sample in shown},
+            "poorest": [
+                (sample, *self.qualities[sample], self.draw_roi(sample))
+                for sample in sorted(self.qualities, key=lambda s: self.qualities[s][0])[:_POOREST]
+            ],
             "cases": self.masks.worst if self.masks else [],
             "worst": {
                 "Lowest genuine scores": self._worst_pairs(genuine=True),
                 "Highest impostor scores": self._worst_pairs(genuine=False),
             },
         }
+
+    def _suspect_labels(self) -> list[dict[str, Any]]:
+        """Probes that `identify` would give to another subject, with a mate's score."""
+        scores, defaults = self.trials[0], self.defaults[0]
+        searches = scores.searches
+        least = np.quantile(scores.rates.genuine, _LIKE_A_MATE)
+        least = max(least, defaults.identify if defaults else scores.rates.eer_threshold())
+        suspects = np.flatnonzero((searches.rivals >= 0) & (searches.best >= least))
+        return [
+            {
+                "path": scores.probes[n].name,
+                "label": scores.probes[n].subject,
+                "predicted": scores.references[searches.rivals[n]].subject,
+                "reference": scores.references[searches.rivals[n]].name,
+                "score": float(searches.best[n]),
+            }
+            for n in suspects[np.argsort(-searches.best[suspects], kind="stable")]
+        ]
 
     def _usable(self, template: Template) -> list[Sample]:
         return [sample for sample in template.samples if sample not in self.failures]
@@ -119,3 +165,18 @@ class MatchResults(Results):
             {"score": score, "sides": [side(probe), side(reference)]}
             for probe, reference, score in self.trials[0].worst(_WORST_PAIRS, genuine=genuine)
         ]
+
+
+def _remarks_on(metrics: dict[str, Any]) -> Iterator[str]:
+    for name, (command, rate) in _PROMISED.items():
+        if (metrics.get(name) or 0) > rate:
+            yield (
+                f"The default threshold for {command} misses its rate on this data: it lets in "
+                f"{percent(metrics[name])} of impostors, not {100 * rate:g}%. Check the labels; "
+                "then train on images like these, or give a threshold from a development set."
+            )
+    if suspects := metrics["suspect_labels"]:
+        yield (
+            f"{len(suspects)} probes plainly match another subject, such as {suspects[0]['path']}. "
+            "Their labels, or the references', may be wrong: see suspect_labels."
+        )

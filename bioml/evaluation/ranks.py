@@ -16,11 +16,13 @@ class Searches(NamedTuple):
         ranks: Its subject's rank: inf after a failure, and nan for a non-mated probe.
         scores: A non-mated probe's best score. A mated probe's own if it is first, or else nan.
         rivals: The number of its best reference, if that is another subject's; or else -1.
+        best: Its best score.
     """
 
     ranks: Float[np.ndarray, " probes"]
     scores: Float[np.ndarray, " probes"]
     rivals: Int[np.ndarray, " probes"]
+    best: Float[np.ndarray, " probes"]
 
     @property
     def mated(self) -> Bool[np.ndarray, " probes"]:
@@ -64,5 +66,5 @@ def search(
 
     ranks = np.where(np.isnan(own), np.inf, at_least_own.sum(axis=1))
     rivals[own == best] = -1
-    best[mated & (ranks > 1)] = np.nan
-    return Searches(np.where(mated, ranks, np.nan), best, rivals)
+    scores = np.where(mated & (ranks > 1), np.nan, best)
+    return Searches(np.where(mated, ranks, np.nan), scores, rivals, best)

@@ -11,6 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 TARGETS = (0.01, 0.001, 0.0001)  # the FMRs and FARs at which the other rate is reported
+VERIFY_RATE = 0.001  # the FMR of a model's default threshold for one claim
+IDENTIFY_RATE = 0.01  # and its FPIR for a search
 Thresholds = np.ndarray | np.floating | float
 
 

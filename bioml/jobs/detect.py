@@ -50,7 +50,7 @@ class DetectionExperiment(Experiment):
         for split, fitted in self.models(model, splits, workdir, remarks):
             tested = split.probe + (split.enroll if split.train else [])
             state = replicas(self.recipe.acquisition_state(fitted))
-            found, failures = process(partial(self._test, state), tested, "Testing")
+            found, failures, _ = process(partial(self._test, state), tested, "Testing")
             photos += [
                 Photo(s, *found[s]) if s in found else _failed(s, failures[s]) for s in tested
             ]

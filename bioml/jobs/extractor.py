@@ -153,7 +153,7 @@ _COMPILED = {
 def _with_value(outcome: Outcome, value: Any, stage: Stage) -> Outcome:
     if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
         return replace(outcome, value=value)
-    return Outcome(failure=AcquisitionError(f"the {stage.name} gave values that are not finite"))
+    return Outcome.failed(AcquisitionError(f"the {stage.name} gave values that are not finite"))
 
 
 def _bytes_of(outcome: Outcome) -> int:

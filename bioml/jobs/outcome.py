@@ -25,12 +25,18 @@ class Outcome:
     quality: Quality = FLAWLESS
     failure: AcquisitionError | None = None
 
+    @classmethod
+    def failed(cls, failure: AcquisitionError) -> "Outcome":
+        # A fresh error has no traceback, which would keep the image in memory.
+        return cls(quality=Quality(0.0, str(failure)), failure=type(failure)(str(failure)))
+
 
 class Processed(NamedTuple):
-    """A value for each sample that could be processed, and the reason for each that could not."""
+    """A value and a quality for each sample that could be processed; for the others, the reason."""
 
     values: dict[Sample, Any]
     failures: dict[Sample, str]
+    qualities: dict[Sample, Quality]
 
 
 def attempt(function: Callable[[Sample], Any], sample: Sample) -> Outcome:
@@ -38,8 +44,7 @@ def attempt(function: Callable[[Sample], Any], sample: Sample) -> Outcome:
     try:
         result = function(sample)
     except AcquisitionError as failure:
-        # A fresh error has no traceback, which would keep the image in memory.
-        return Outcome(failure=type(failure)(str(failure)))
+        return Outcome.failed(failure)
     return as_outcome(result)
 
 
@@ -48,12 +53,13 @@ def as_outcome(result: Any) -> Outcome:
 
 
 def sort_out(samples: Sequence[Sample], outcomes: Iterable[Outcome]) -> Processed:
-    processed = Processed({}, {})
+    processed = Processed({}, {}, {})
     for sample, outcome in zip(samples, outcomes, strict=True):
         if outcome.failure:
             processed.failures[sample] = str(outcome.failure)
         else:
             processed.values[sample] = outcome.value
+            processed.qualities[sample] = outcome.quality
     return processed
 
 

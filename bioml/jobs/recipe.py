@@ -70,7 +70,7 @@ class TrainingSet:
         self, function: Callable[[Sample], Any], samples: Sequence[Sample], description: str
     ) -> dict[Sample, Any]:
         """For a fit that reads samples in its own way: the values of those that do not fail."""
-        values, failures = process(function, samples, description)
+        values, failures, _ = process(function, samples, description)
         self.remarks.extend(left_out_of_training(failures))
         return values
 

@@ -88,7 +88,7 @@ def test_best_takes_either_side_in_grey_or_colour_and_refuses_a_blank(best, tmp_
     ear = synthesize(Synthetic(subjects=2, images=2), 5)[0].source
     images = [ear, ear[:, ::-1], ear[..., 1], ear[::6, ::6], np.full_like(ear, 90)]
     samples = [Sample(str(n), image) for n, image in enumerate(images)]
-    values, failures = Extractor(model.recipe, model.fitted).process(samples)
+    values, failures, _ = Extractor(model.recipe, model.fitted).process(samples)
     right, left, *others = values.values()
     assert right @ left == pytest.approx(1, abs=1e-3)
     assert len(others) == 2

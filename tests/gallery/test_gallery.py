@@ -16,6 +16,7 @@ from bioml.api.gallery_file import Entry, Store
 from bioml.cli import main
 
 STORED = Path(__file__).parents[1] / "stored"
+FIELDS = ["subject", "score", "threshold", "accepted", "quality", "quality_reason"]
 NAME = "Zoë '); DROP TABLE templates;--"
 
 
@@ -50,7 +51,7 @@ def test_enrol_verify_identify_and_remove(call, hand, tmp_path):
 
     status, out, _ = call("verify", "--subject", NAME, hand(0, 3), "--json")
     verdict = json.loads(out)
-    assert (status, list(verdict)) == (0, ["subject", "score", "threshold", "accepted"])
+    assert (status, list(verdict)) == (0, FIELDS)
     assert verdict["accepted"] is True
     assert call("verify", "--subject", NAME, hand(1, 3))[0] == 1
     assert call("verify", "--subject", NAME, hand(0, 3), "--threshold", "1")[0] == 1

@@ -133,6 +133,16 @@ def against_threshold(
     return axes
 
 
+def error_against_discard(curve: Mapping[str, Any]) -> Axes:
+    axes = new_axes("Error against discard", "Samples of lowest quality discarded (%)", "FNMR (%)")
+    axes.plot(curve["discarded"], curve["fnmr"], color=BLUE)
+    highest = max(*curve["fnmr"], 0.001)
+    axes.set_ylim(-0.03 * highest, 1.05 * highest)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PERCENT)
+    return axes
+
+
 def against_setting(
     key: str,
     values: Sequence[Any],

@@ -18,16 +18,20 @@ from bioml.evaluation.locating import (
 )
 from bioml.evaluation.matching import MatchResults
 from bioml.evaluation.metrics import Chosen, Defaults, choose_threshold
+from bioml.evaluation.rates import IDENTIFY_RATE, VERIFY_RATE
 from bioml.evaluation.score_files import read_scores
 from bioml.evaluation.scores import Scores
 from bioml.jobs.experiment import Experiment
 from bioml.jobs.extractor import Cache, Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match import thresholds
+from bioml.jobs.match.cohort import Enrolled, checked_by
 from bioml.jobs.match.comparisons import compare
 from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.scoring import score_samples
+from bioml.jobs.match.shipped import shipped_calibration
 from bioml.jobs.outcome import Processed, described
+from bioml.jobs.quality import Quality
 from bioml.runtime.errors import InputError, TooFewSamplesError
 from bioml.runtime.progress import log
 
@@ -46,6 +50,7 @@ class MatchExperiment(Experiment):
         names = ["samples.csv"] if self._with_masks(first.enroll + first.probe) else []
         if self._has_masks_alone:
             return names
+        names.append("qualities.csv")
         names += ["scores.csv", *(f"scores-split{n}.csv" for n in range(2, len(self.splits) + 1))]
         return [*names, "scores-dev.csv"] if first.dev else names
 
@@ -56,6 +61,7 @@ class MatchExperiment(Experiment):
         if model.calibration:
             return model
         split = self._with_validation(split or self.splits[0])
+        shipped = shipped_calibration(self.config)
         try:
             calibration = thresholds.calibrate(
                 self.recipe,
@@ -64,10 +70,12 @@ class MatchExperiment(Experiment):
                 partial(self._fit_calibration_model, len(split.training)),
                 seed=self.config.seed,
                 cache=self.fitting_cache,
+                shipped=shipped,
             )
         except TooFewSamplesError as error:
-            log.warning(f"Too few people train or enrol to set a gallery's thresholds: {error}")
-            return model
+            if not shipped:
+                log.warning(f"Too few people train or enrol to set a gallery's thresholds: {error}")
+            return replace(model, calibration=shipped)
         return replace(model, calibration=calibration)
 
     def evaluate(self, model: Fitted, workdir: Path | None) -> MatchResults | LocatingResults:
@@ -82,6 +90,7 @@ class MatchExperiment(Experiment):
         chosen = self._threshold_from_file(remarks)
         cache = self.fitting_cache if len(self.splits) > 1 else self.cache
         failures: dict[Sample, str] = {}
+        qualities: dict[Sample, Quality] = {}
         trials, defaults, cases = [], [], []
         for number, (split, fitted) in enumerate(self.models(model, self.splits, workdir, remarks)):
             if len(self.splits) > 1 and self.cache is None:
@@ -94,9 +103,10 @@ class MatchExperiment(Experiment):
             extractor = Extractor(self.recipe, fitted, cache)
             templates = extractor.process(split.enroll + split.probe + others)
             failures |= templates.failures
+            qualities |= templates.qualities
             remarks += self._warnings(split, fitted)
             trials.append(self._trials(templates, split, self._all_pairs, "tested"))
-            defaults.append(_default_thresholds(fitted, trials[-1]))
+            defaults.append(self._default_thresholds(fitted, trials[-1], templates))
             cases += self._mask_cases(split, fitted)
             if number == 0:
                 shown, log_of_first = extractor, fitted.log
@@ -109,6 +119,7 @@ class MatchExperiment(Experiment):
             defaults=defaults,
             dev=dev,
             failures=failures,
+            qualities=qualities,
             chosen=chosen,
             protocol=self.splits[0].description + pairs,
             remarks=list(dict.fromkeys(remarks)),
@@ -238,6 +249,28 @@ class MatchExperiment(Experiment):
             )
         return trials
 
+    def _default_thresholds(
+        self, model: Fitted, trials: Scores, templates: Processed
+    ) -> Defaults | None:
+        """Those of a gallery that holds the references."""
+        if not model.calibration:
+            return None
+        assert self.recipe.comparison
+        trained_on = set(model.trained_on)
+        enrolled = [
+            Enrolled(s.subject, bool(trained_on) and s.capture in trained_on, templates.values[s])
+            for template in trials.references
+            for s in template.samples
+            if s in templates.values
+        ]
+        calibration = checked_by(enrolled, model.calibration, self.recipe.comparison)
+        sizes = [len(template.samples) for template in trials.references]
+        seen = all(entry.seen for entry in enrolled)
+        return Defaults(
+            calibration.threshold(VERIFY_RATE, max(sizes), seen=seen),
+            calibration.threshold(IDENTIFY_RATE, sum(sizes), seen=seen),
+        )
+
     def _warnings(self, split: Split, fitted: Fitted) -> Iterator[str]:
         non_mated = _non_mated(split)
         if non_mated and not (self._all_pairs or self.config.protocol.strangers):
@@ -248,18 +281,6 @@ class MatchExperiment(Experiment):
         tested = split.enroll + split.probe if self._all_pairs else split.probe
         if fitted.trained_on and {sample.capture for sample in tested} & set(fitted.trained_on):
             yield "The pairs include the training images, so these figures are too good."
-
-
-def _default_thresholds(model: Fitted, trials: Scores) -> Defaults | None:
-    if not model.calibration:
-        return None
-    sizes = [len(template.samples) for template in trials.references]
-    known = set(model.trained_on)
-    seen = bool(known) and all(s.capture in known for t in trials.references for s in t.samples)
-    return Defaults(
-        model.calibration.threshold(thresholds.VERIFY_RATE, max(sizes), seen=seen),
-        model.calibration.threshold(thresholds.IDENTIFY_RATE, sum(sizes), seen=seen),
-    )
 
 
 def _non_mated(split: Split) -> list[str]:

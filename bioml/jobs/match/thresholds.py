@@ -1,40 +1,26 @@
-"""A matcher's default thresholds, from impostors' scores on people whom its fit has not seen.
+"""A matcher's default thresholds, from impostors' scores on people whom its fit has not seen."""
 
-A search among N templates needs a false match rate N times lower than its own, far below what any
-training set can show. So the highest scores are fitted with a tail: their closeness,
--log(best score - score), falls off exponentially, and a score never passes the best.
-"""
-
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from bioml.data.looks import Look, fit_look
 from bioml.data.protocols import Split, evenly_by_subject, shuffled_owners
 from bioml.data.samples import Sample
+from bioml.evaluation.rates import VERIFY_RATE
 from bioml.jobs.extractor import Cache, Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.comparisons import compare
+from bioml.jobs.match.impostors import Impostors, closeness, fit_impostors
 from bioml.jobs.outcome import described
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError, TooFewSamplesError
 from bioml.runtime.progress import log, log_some
 
-VERIFY_RATE = 0.001
-IDENTIFY_RATE = 0.01
-TAIL = 0.02  # the share of the highest scores that is fitted, and so the highest rate on offer
+PLAIN_RATE = 1e-4  # A match that chance gives as rarely as this is no stranger's.
 
-_LEAST_IN_TAIL = 20
-_TRUSTED = 10  # Fewer scores than this above a threshold may all be wrong labels.
-_OUTLIER = 7  # medians, which an exponential passes once in 2^7; wrong labels score far higher
-_CONFIDENCE = 0.95
-_FEW_PEOPLE = 40  # With this many, the tail's share is doubled. Chosen on synthetic runs.
-_QUANTILES = 40
-_ROUNDING = 1e-6
 _HASH_DIGITS = 16
 
 _MOST_IMAGES = 400
@@ -43,27 +29,6 @@ _MOST_HELD_OUT = 60  # people
 _ENOUGH_VAL = 10  # people
 _LEAST_PAIRS = 6
 _POOR_FNMR = 0.25
-
-
-class Impostors(Settings):
-    """`shares[n]` of `pairs` impostor comparisons scored above `scores[n]`.
-
-    Past `start`, which at most a `tail` of them pass, their closeness falls off on that `scale`.
-    """
-
-    people: int
-    pairs: int
-    shares: tuple[float, ...]
-    scores: tuple[float, ...]
-    best: float
-    tail: float
-    start: float
-    scale: float
-
-    def threshold(self, rate: float) -> float:
-        fitted = self.best - math.exp(-self.start - self.scale * math.log(self.tail / rate))
-        # Past the rarest share that was measured, its score is a floor.
-        return max(fitted, float(np.interp(rate, self.shares, self.scores)))
 
 
 class Calibration(Settings):
@@ -89,34 +54,6 @@ class _Side(NamedTuple):
     templates: list[np.ndarray]
 
 
-def fit_impostors(
-    scores: Float[np.ndarray, " n"], people: int, best: float, shift: float | None = None
-) -> Impostors:
-    """Scores of a calibration model, fitted on fewer people, have a `shift` of their closeness."""
-    from scipy.special import gammaincinv
-
-    close = np.sort(_closeness(scores, best))[::-1] + (shift or 0)
-    count = max(int(TAIL * len(close)), min(len(close) // 2, _LEAST_IN_TAIL))
-    excess = close[:count] - close[count]
-    mean = np.minimum(excess, _OUTLIER * np.median(excess)).mean()
-    # The upper bound of an exponential's mean, as if each person gave one independent score.
-    independent = min(count, people)
-    scale = mean * independent / gammaincinv(independent, 1 - _CONFIDENCE)
-    # A few people may happen to be unalike. A calibration model is weaker, which is a margin too.
-    margin = _FEW_PEOPLE / people if shift is None else _FEW_PEOPLE / people / 2
-    ranks = np.unique(np.geomspace(min(_TRUSTED, count), len(close) - 1, _QUANTILES).astype(int))
-    return Impostors(
-        people=people,
-        pairs=len(close),
-        shares=tuple(ranks / len(close)),
-        scores=tuple(best - np.exp(-close[ranks])),
-        best=best,
-        tail=(1 + margin) * count / len(close),
-        start=close[count],
-        scale=scale,
-    )
-
-
 def calibrate(
     recipe: Recipe,
     model: Fitted,
@@ -125,9 +62,11 @@ def calibrate(
     *,
     seed: int,
     cache: Cache | None,
+    shipped: Calibration | None,
 ) -> Calibration:
     """`fit` gives a calibration model, without some people, if there are no others to measure on.
 
+    A `shipped` calibration holds on every sensor tried, so the data can only raise it.
     It raises `TooFewSamplesError` if there are too few people.
     """
     comparison = recipe.comparison
@@ -135,7 +74,7 @@ def calibrate(
 
     def side(fitted: Fitted, samples: Sequence[Sample], most: int) -> _Side:
         chosen = evenly_by_subject(samples, most)
-        templates, failures = Extractor(recipe, fitted, cache).process(chosen)
+        templates, failures, _ = Extractor(recipe, fitted, cache).process(chosen)
         if failures and not templates:
             raise InputError(f"no training image could be used; {described(failures)[0]}")
         if failures and not recipe.learns:  # A fit has named its own.
@@ -164,22 +103,22 @@ def calibrate(
     seen_impostors = None
     if len(against_seen) >= _LEAST_PAIRS:
         seen_impostors = fit_impostors(against_seen, people, best, shift)
-    # Synthetic images say nothing of how real ones look.
-    real = [sample for sample in unseen.samples + seen.samples if not sample.synthetic]
-    rois = Extractor(recipe, measured, cache).outcomes(real, 0)
-    calibration = Calibration(
-        unseen=fit_impostors(among_unseen, people, best, shift),
-        seen=seen_impostors,
-        synthetic=not real,
-        look=fit_look([recipe.acquisition.image(roi.value) for roi in rois]) if real else None,
-        images=tuple(sample.capture[:_HASH_DIGITS] for sample in unseen.samples),
-    )
+    images = tuple(sample.capture[:_HASH_DIGITS] for sample in unseen.samples)
+    if shipped:
+        impostors = shipped.unseen.raised_to(among_unseen, people)
+        calibration = shipped.model_copy(update={"unseen": impostors, "images": images})
+    else:
+        samples = unseen.samples + seen.samples
+        rois = Extractor(recipe, measured, cache).outcomes(samples, 0)
+        calibration = Calibration(
+            unseen=fit_impostors(among_unseen, people, best, shift),
+            seen=seen_impostors,
+            synthetic=all(sample.synthetic for sample in samples),
+            look=fit_look([recipe.acquisition.image(roi.value) for roi in rois]),
+            images=images,
+        )
     _tell_fnmr(calibration, _scores(comparison, unseen, unseen, mated=True), shift or 0)
     return calibration
-
-
-def _closeness(scores: Float[np.ndarray, " n"], best: float) -> Float[np.ndarray, " n"]:
-    return -np.log(np.maximum(best - scores.astype(float), _ROUNDING))
 
 
 def _divide(split: Split, seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -212,15 +151,15 @@ def _shift(comparison: Comparison, stored: _Side, measured: _Side, best: float) 
     scores = [_scores(comparison, side, side) for side in (stored, measured)]
     if not all(map(len, scores)):
         return 0.0
-    return float(np.median(_closeness(scores[0], best)) - np.median(_closeness(scores[1], best)))
+    return float(np.median(closeness(scores[0], best)) - np.median(closeness(scores[1], best)))
 
 
 def _tell_fnmr(calibration: Calibration, genuine: np.ndarray, shift: float) -> None:
     if not len(genuine):
         return
     best = calibration.unseen.best
-    least = _closeness(np.array([calibration.threshold(VERIFY_RATE)]), best)
-    rejected = np.mean(_closeness(genuine, best) + shift < least)
+    least = closeness(np.array([calibration.threshold(VERIFY_RATE)]), best)
+    rejected = np.mean(closeness(genuine, best) + shift < least)
     cure = ": a gallery needs more people, or a better recipe" if rejected > _POOR_FNMR else ""
     log.info(
         f"Set thresholds on {calibration.unseen.people} people. Of new people's genuine pairs, "

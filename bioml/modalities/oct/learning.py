@@ -47,7 +47,7 @@ def load_bands(samples: Sequence[Sample], config: OctConfig, remarks: list[str])
     load = partial(_load, config=config)
     loaded = on_devices(partial(attempt, load), samples)
     outcomes = (next(loaded) for _ in progress(samples, "Flattening scans"))
-    bands, failures = sort_out(samples, outcomes)
+    bands, failures, _ = sort_out(samples, outcomes)
     remarks += left_out_of_training(failures)
     return list(bands.values())
 

@@ -1,0 +1,68 @@
+"""What a decision on one claim needs, with a gallery or without."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from bioml.data.samples import Sample
+from bioml.jobs.extractor import Extractor
+from bioml.jobs.fitted import Fitted
+from bioml.jobs.match.comparisons import scan
+from bioml.jobs.outcome import Outcome
+from bioml.jobs.quality import Quality
+from bioml.jobs.recipe import Comparison, Recipe
+from bioml.runtime.config import RunConfig
+from bioml.runtime.errors import AcquisitionError, InputError, UnreadableError
+
+
+class Verification(NamedTuple):
+    """An image that cannot be used has no score, a `failure`, and a quality of 0."""
+
+    subject: str
+    score: float | None
+    threshold: float
+    accepted: bool
+    failure: AcquisitionError | None
+    quality: Quality
+
+
+def guarded_extractor(config: RunConfig, recipe: Recipe, fitted: Fitted) -> Extractor:
+    """It refuses images unlike those on which the thresholds were set."""
+    if fitted.calibration and not config.model_dump()["any_sensor"]:
+        acquisition = replace(recipe.acquisition, look=fitted.calibration.look)
+        recipe = replace(recipe, acquisition=acquisition)
+    return Extractor(recipe, fitted)
+
+
+def outcome_of(extractor: Extractor, sample: Sample) -> Outcome:
+    """A file that is no image is bad input, and not a rejection."""
+    (outcome,) = extractor.outcomes([sample])
+    if isinstance(outcome.failure, UnreadableError):
+        raise InputError(f"{sample.name}: {outcome.failure}")
+    return outcome
+
+
+def verify_pair(
+    extractor: Extractor, comparison: Comparison, pair: Sequence[Sample], threshold: float
+) -> Verification:
+    """The first image is the reference, and gives the subject its name."""
+    outcomes = [outcome_of(extractor, sample) for sample in pair]
+    poorer = int(outcomes[1].quality.value < outcomes[0].quality.value)
+    value, reason = outcomes[poorer].quality
+    quality = Quality(value, reason and f"{pair[poorer].name}: {reason}")
+    if outcomes[poorer].failure:
+        failure = AcquisitionError(quality.reason)
+        return Verification(pair[0].name, None, threshold, False, failure, quality)
+    reference, probe = (outcome.value for outcome in outcomes)
+    (scores,) = scan(comparison, [probe], [reference[None]])
+    score = float(scores[0, 0])
+    return Verification(pair[0].name, score, threshold, score >= threshold, None, quality)
+
+
+def chosen_rate(rate: float | None, threshold: float | None, default: float) -> float:
+    if rate is not None and threshold is not None:
+        raise InputError("give a rate or a threshold, not both")
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"the threshold cannot be {threshold}: give a score")
+    return default if rate is None else rate
