@@ -112,6 +112,7 @@ class Acquisition:
         segment: (settings, state, image) to a mask in the image's own pixels.
         fit: Gives its state. Or it `borrows` the only state of the part with that name.
         colour: Whether it takes eight-bit RGB, in place of grey in [0, 1].
+        asks_for_colour: Whether `extract` and `draw` also take `colours`, which reads that RGB.
         in_workers: Whether other processes may run it. It must not use JAX then.
         look: What its ROIs must resemble, if anything.
     """
@@ -128,6 +129,7 @@ class Acquisition:
     fit: Callable[[TrainingSet], State] | None = field(default=None, repr=False)
     borrows: str | None = None
     colour: bool = False
+    asks_for_colour: bool = False
     in_workers: bool = False
     look: Look | None = None
     name: str = "acquisition"
@@ -147,7 +149,7 @@ class Acquisition:
     def pictures(self, state: State, sample: Sample) -> Pictures:
         if sample.is_roi:
             return {"roi": self.show(self._extract(state, sample).value)}
-        return self.draw(self.settings, state, self.read(sample))
+        return self.draw(self.settings, state, self.read(sample), **self._extras(sample))
 
     def acquire(self, state: State, sample: Sample) -> Outcome:
         """The ROI with its quality. It raises `AcquisitionError` in place of giving a failure."""
@@ -162,7 +164,11 @@ class Acquisition:
         size = self.shape[0], self.shape[1]
         if sample.is_roi:
             return as_outcome(self.ready_made(self.settings, self.read(sample), size))
-        return as_outcome(self.extract(self.settings, state, self.read(sample), size))
+        image = self.read(sample)
+        return as_outcome(self.extract(self.settings, state, image, size, **self._extras(sample)))
+
+    def _extras(self, sample: Sample) -> dict[str, Any]:
+        return {"colours": sample.read_colour} if self.asks_for_colour else {}
 
 
 @dataclass(frozen=True)

@@ -136,6 +136,7 @@ def plugged_acquisition(config: MatchConfig, own: Acquisition) -> Acquisition:
         segment=None,
         fit=None,
         borrows=None,
+        asks_for_colour=False,
         in_workers=False,
     )
 
