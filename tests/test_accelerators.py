@@ -41,6 +41,7 @@ CALLS = {
     "lle_embed": [lambda: jax.eval_shape(partial(ops.fit_lle, dimensions=5), POINTS), array(30)],
     "maximum_curvature": [IMAGE, MASK],
     "miura_match": [MAPS, MAPS, {"shift": (8, 8)}],
+    "pose_match": [array(2, 5, 32, 32, dtype=np.uint8)] * 2,
     "project": [lambda: jax.eval_shape(ops.fit_pca, POINTS), array(30)],
     "ridge_orientations": [array(480, 480)],
     "rotate": [IMAGE, {"degrees": 8.0}],

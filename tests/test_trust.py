@@ -159,7 +159,8 @@ def test_an_override_may_leave_the_files_own_keys_unused(tmp_path):
     config = bioml.load_config("palm/pca", FEW | {"features": "code"})
     train(config, tmp_path)
     assert bioml.load_config(tmp_path / "config.yaml") == config
-    assert bioml.load(tmp_path).digest == bioml.fit(bioml.load_config("palm/best", FEW)).digest
+    plain = bioml.load_config("palm/lle", FEW | {"features": "code"})
+    assert bioml.load(tmp_path).digest == bioml.fit(plain).digest
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda path: path.name)

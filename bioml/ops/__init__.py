@@ -20,8 +20,9 @@ from bioml.ops.level_set import BiasedLevelSet, LevelSet, chan_vese, chan_vese_w
 from bioml.ops.lighting import equalize_contrast, tan_triggs
 from bioml.ops.lle import LLE, fit_lle, lle_embed
 from bioml.ops.noise import estimate_noise
-from bioml.ops.orientation import line_descriptors, line_responses, orientation_code
+from bioml.ops.orientation import line_descriptors, line_responses, orientation_code, phase_code
 from bioml.ops.paths import cheapest_path
+from bioml.ops.poses import pose_match
 from bioml.ops.ridges import ridge_orientations
 from bioml.ops.routing import (
     EMRouted,
@@ -77,7 +78,9 @@ __all__ = [
     "maximum_curvature",
     "miura_match",
     "orientation_code",
+    "phase_code",
     "pixel_features",
+    "pose_match",
     "project",
     "ridge_orientations",
     "rotate",

@@ -21,7 +21,7 @@ from bioml.ops.orientation import CODE_BITS, VALID
 
 BLOCK = 32 // CODE_BITS  # cells along a block's side: one row of a block fills one word
 SIDE = 4 * BLOCK
-_ALL_BITS = SIDE * SIDE * CODE_BITS
+ALL_BITS = SIDE * SIDE * CODE_BITS
 
 # Stages are materialised, or XLA would recompute each for every shifted slice that reads it.
 
@@ -56,18 +56,18 @@ def elastic_match(
     gallery = _as_codes(gallery, "gallery")
     check_count(0, shift=shift)
     check_not_negative(stiffness=stiffness)
-    block_cost = _as_cost(stiffness)
+    block_cost = as_cost(stiffness)
     # The gallery runs along the last axis, where the compiler vectorises.
     words = _pack(gallery.reshape(-1, 4, BLOCK, 4, BLOCK) % VALID).transpose(2, 1, 3, 0)
 
     def match(probe: Array) -> Array:
         agreement = _agreement(probe, words, shift + 2)
         for cost in (block_cost, 2 * block_cost):
-            slipped = materialize(_slip(materialize(agreement), cost))
+            slipped = materialize(slip(materialize(agreement), cost))
             agreement = reduce(jnp.add, (slipped[y::2, x::2] for y in (0, 1) for x in (0, 1)))
         return agreement.max(axis=(0, 1, 2, 3))
 
-    return jax.lax.map(match, probes).astype(jnp.float32) / _ALL_BITS
+    return jax.lax.map(match, probes).astype(jnp.float32) / ALL_BITS
 
 
 def _as_codes(codes: ArrayLike, name: str) -> Array:
@@ -80,9 +80,9 @@ def _as_codes(codes: ArrayLike, name: str) -> Array:
     return stack.astype(jnp.uint8)
 
 
-def _as_cost(stiffness: Scalar) -> Array:
+def as_cost(stiffness: Scalar) -> Array:
     """In 16 bits where it is whole, which is faster. No slip can gain as much as the cap."""
-    cost = jnp.minimum(as_real(stiffness, "stiffness"), _ALL_BITS)
+    cost = jnp.minimum(as_real(stiffness, "stiffness"), ALL_BITS)
     return (
         cost.astype(jnp.int16) if jnp.issubdtype(jnp.result_type(stiffness), jnp.integer) else cost
     )
@@ -112,7 +112,7 @@ def _agreement(
     return (compared - 2 * reduce(jnp.add, wrong)).astype(jnp.int16)
 
 
-def _slip(agreement: Array, cost: Array) -> Array:
+def slip(agreement: Array, cost: Array) -> Array:
     """The best within one cell of each displacement, less the cost of getting there."""
     for axis in (2, 3):
         size = agreement.shape[axis] - 2

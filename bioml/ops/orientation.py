@@ -29,6 +29,11 @@ _CODE_SHARPNESS = 1.5  # of the softmax over orientations
 _DESCRIPTOR_SHARPNESS = 2.0
 _POOLING = 0.42  # cells: a Gaussian of this sigma is one cell wide at half its height
 
+PHASE_LEVELS = 16
+PHASE_PLANES = 5
+_FINE_POOLING, _FINE_SURROUND = 1.7, 8.0  # sigmas, in pixels
+_COARSE_POOLING, _COARSE_SURROUND = 3.2, 12.0
+
 
 def line_responses(
     image: Shaped[ArrayLike, "h w"],
@@ -103,6 +108,49 @@ def orientation_code(
     return jnp.where(textured[centres, centres], bits | VALID, 0).astype(jnp.uint8)
 
 
+def phase_code(
+    image: Shaped[ArrayLike, "h w"], *, across: float = 1.7, along: float = 3.5
+) -> UInt8[Array, "5 y x"]:
+    """Make a template of how an image's lines run that can still be turned, for `pose_match`.
+
+    It starts from the four values whose signs `orientation_code` keeps, less all of their
+    surroundings'. A byte holds the angle of (cos 2t, sin 2t) in its low half, and that of
+    (cos 4t, sin 4t) in its high half, in sixteenths of a turn. 0 marks a place without texture.
+
+    Each plane has a byte for every 4 x 4 pixels. Plane 2y + x holds the fine code from row 2y + 1
+    and column 2x + 1 on, so that four give every second pixel. The fifth holds a smoother code, at
+    the places of the first.
+
+    Args:
+        image: One grey image with any gain, in which 0 is black. Use `jax.vmap` for a batch.
+        across: As in `line_responses`, in pixels.
+        along: As in `line_responses`, in pixels.
+
+    Example:
+        >>> jax.jit(phase_code)(jnp.eye(16)).shape
+        (5, 4, 4)
+    """
+    pixels = as_image(image, smallest=4)
+    _check_widths(across, along)
+    moments, textured = _line_moments(pixels, across, along, _CODE_SHARPNESS)
+    height, width = (side // 4 * 4 for side in pixels.shape)
+    places = np.s_[..., 1:height:2, 1:width:2]
+
+    def blurred(maps: Array, sigma: float) -> Array:
+        return jax.vmap(lambda one: gaussian_blur(one, sigma=sigma))(maps)
+
+    def code(pooled: Array, surround: float) -> Array:
+        cos2, sin2, cos4, sin4 = pooled - blurred(pooled, surround / 2)
+        byte = _phase_level(cos2, sin2) + PHASE_LEVELS * _phase_level(cos4, sin4)
+        return jnp.where(textured[places], jnp.maximum(byte, 1), 0).astype(jnp.uint8)
+
+    pooled = blurred(moments, _FINE_POOLING)[places]
+    smoother = blurred(pooled, np.sqrt(_COARSE_POOLING**2 - _FINE_POOLING**2) / 2)
+    fine = code(pooled, _FINE_SURROUND)
+    coarse = code(smoother, _COARSE_SURROUND)
+    return jnp.stack([*(fine[y::2, x::2] for y, x in np.ndindex(2, 2)), coarse[::2, ::2]])
+
+
 def line_descriptors(
     image: Shaped[ArrayLike, "h w"],
     mask: Shaped[ArrayLike, "h w"],
@@ -145,6 +193,15 @@ def _check_widths(across: Scalar, along: Scalar) -> None:
         np.all(np.minimum(across, along) >= _NARROWEST),
         f"across and along must be at least {_NARROWEST} pixels, not {across} and {along}",
     )
+
+
+def _phase_level(cos: Array, sin: Array) -> Array:
+    """The angle in whole levels, by comparisons: under `tuned_jit`, `arctan` is wrong."""
+    half = PHASE_LEVELS // 2
+    below = sin < 0
+    borders = np.pi * np.arange(1, half) / half
+    passed = ((sin * float(np.cos(b)) > cos * float(np.sin(b))) != below for b in borders)
+    return sum((border.astype(jnp.int32) for border in passed), start=half * below)
 
 
 def _line_moments(

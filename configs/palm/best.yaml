@@ -1,12 +1,14 @@
-# Orientation codes under elastic alignment: the most accurate palm recipe. It needs no training.
+# Orientation codes matched across poses: the most accurate palm recipe. It needs no training.
 #   python train.py --config configs/palm/best.yaml --data DATA --workdir runs/palm-best
 modality: palm
 seed: 0
 features: code
 code:
+  kind: phases
   across: 1.7
-  along: 5.0
-  rotations: [8]  # degrees, each way
+  along: 3.5
+  rotations: [7.5, 15]  # degrees, each way
+  zooms: [1.12, 1.25]  # and their inverses
 alignment:
-  shift: 3
-  stiffness: 4
+  shift: 5
+  stiffness: 5

@@ -88,7 +88,14 @@ TABLE = {
     "maximum_curvature": Case(IMAGE, (MASK,), {"sigma": 1.0}),
     "miura_match": Case((1, *IMAGE), (MASK[None],), {"shift": (1, 2)}, differentiate=None),
     "orientation_code": Case(IMAGE, static=LINES | {"cell": 2}, differentiate=None),
+    "phase_code": Case(IMAGE, static=LINES, differentiate=None),
     "pixel_features": Case(IMAGE),
+    "pose_match": Case(
+        (1, 5, 32, 32),
+        ((256 * random(2, 5, 32, 32)).astype(int),),
+        {"shift": 0, "rotations": (), "zooms": ()},
+        {"stiffness": 1.5},
+    ),
     "project": Case((4,), before=(ops.Subspace(random(4), random(2, 4)),)),
     "ridge_orientations": Case(IMAGE, static={"cell": 3, "sigmas": (2.0,)}),
     "rotate": Case(IMAGE, traced={"degrees": 20.0}),
@@ -103,6 +110,7 @@ TABLE = {
     ),
     "tan_triggs": Case(IMAGE, (), BLURS, {"gamma": 0.3, "alpha": 0.2, "tau": 2.0}),
 }
+OF_CODES = {"elastic_match", "pose_match"}
 ANY_RANK = {"gaussian_blur", "capsule_lengths"}
 SIGNED_OPTIONS = {"degrees", "gain", "sharpness"}
 # An eigenvector has no derivative where eigenvalues tie, as they do for constant points.
@@ -134,7 +142,7 @@ def call(name, first, options):
 
 def ordinary(name, seed=0):
     values = np.random.default_rng(seed).random(TABLE[name].shape, np.float32)
-    return (32 * values).astype(np.uint8) if name == "elastic_match" else values
+    return (32 * values).astype(np.uint8) if name in OF_CODES else values
 
 
 def floats(result):
@@ -193,7 +201,7 @@ def test_jit_and_vmap_with_traced_options_give_the_eager_result(name):
 @example(seed=0, scale=0, offset=0.3, blank_share=0)
 def test_any_scale_and_offset_give_a_finite_result(name, seed, scale, offset, blank_share):
     values = ordinary(name, seed)
-    if name != "elastic_match":
+    if name not in OF_CODES:
         values = np.float32(scale * values + offset)
     values.ravel()[: int(blank_share * values.size)] = 0
     result = in_batch(name, values)
@@ -206,7 +214,7 @@ def test_any_scale_and_offset_give_a_finite_result(name, seed, scale, offset, bl
 @settings(seeded, max_examples=len(TYPES))
 @given(dtype=st.sampled_from(TYPES))
 def test_any_type_gives_the_result_of_its_values_in_float32(name, dtype):
-    if name == "elastic_match":
+    if name in OF_CODES:
         values = ordinary(name).astype(dtype if np.issubdtype(dtype, np.integer) else int)
         plain = values.astype(np.uint8)
     else:
@@ -221,7 +229,7 @@ def test_any_type_gives_the_result_of_its_values_in_float32(name, dtype):
 @pytest.mark.parametrize("name", [name for name in COMPILED if TABLE[name].differentiate])
 def test_gradients_are_finite_and_those_of_options_are_right(name):
     case, first = TABLE[name], ordinary(name)
-    wanted = (1,) if name == "elastic_match" else (0, 1)
+    wanted = (1,) if name in OF_CODES else (0, 1)
     gradient = jax.jit(case.differentiate(partial(summary, name), wanted))
     if name not in EIGENSOLVERS:
         assert is_finite(gradient(np.full_like(first, 0), case.traced))

@@ -1,7 +1,7 @@
 """The keys of a palm config. The defaults are the paper's."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -35,9 +35,11 @@ class Gabor(Settings):
 
 
 class Code(Settings):
+    kind: Literal["bits", "phases"] = "bits"
     across: float = Field(default=1.7, ge=0.5, le=8)
     along: float = Field(default=5.0, ge=0.5, le=16)
     rotations: tuple[float, ...] = Field(default=(8.0,), max_length=8)
+    zooms: tuple[Annotated[float, Field(gt=1, le=2)], ...] = Field(default=(), max_length=8)
 
 
 class Alignment(Settings):
@@ -79,6 +81,8 @@ class PalmConfig(MatchConfig):
             ignored |= because("lighting.enabled is false", *others)
         if self.roi.method == "circle":
             ignored |= because("roi.method is circle", "roi.side", "roi.offset")
+        if self.code.kind == "bits":
+            ignored |= because("code.kind is bits", "code.zooms")
         sections = set[str]().union(*_SECTIONS_BY_FEATURES.values())
         unused = sections - _SECTIONS_BY_FEATURES[self.features]
         return ignored | because(f"features is {self.features}", *unused)

@@ -1,5 +1,7 @@
 """The palm recipes, assembled from operators."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,21 +9,40 @@ from jax import Array
 from PIL import Image
 
 from bioml import ops
-from bioml.data.images import to_picture
+from bioml.data.images import resize, to_picture
+from bioml.jobs.bands import without_bands
 from bioml.jobs.fitted import State
 from bioml.jobs.match.comparisons import EUCLIDEAN
 from bioml.jobs.match.projections import projection_stage
-from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
+from bioml.jobs.outcome import Outcome
+from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
 from bioml.modalities.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
-from bioml.modalities.palm.roi import SIZE, acquire, draw_roi
-from bioml.ops.orientation import VALID
+from bioml.modalities.palm.roi import SIZE, Roi, acquire, draw_roi
+from bioml.ops.orientation import PHASE_LEVELS, VALID
+
+
+class _Search(Alignment):
+    rotations: tuple[float, ...]
+    zooms: tuple[float, ...]
 
 
 def make_acquisition(config: PalmConfig) -> Acquisition:
-    return Acquisition(config.roi, acquire, draw_roi, (SIZE, SIZE), in_workers=True)
+    return Acquisition(
+        config.roi, _acquire, draw_roi, (SIZE, SIZE), ready_made=_ready_made, in_workers=True
+    )
 
 
 def make_recipe(config: PalmConfig, acquisition: Acquisition) -> Recipe:
+    if config.features == "code" and config.code.kind == "phases":
+        code = Stage("orientation code", config.code, _phases, _draw_phases, tuned=True)
+        search = _Search(
+            rotations=config.code.rotations,
+            zooms=config.code.zooms,
+            **config.alignment.model_dump(),
+        )
+        return Recipe(
+            acquisition, (code,), Comparison(search, _match_phases, (16, 256), tuned=True)
+        )
     if config.features == "code":
         code = Stage("orientation code", config.code, _codes, _draw_code, tuned=True)
         comparison = Comparison(config.alignment, _match_codes, (16, 256), tuned=True)
@@ -34,12 +55,29 @@ def make_recipe(config: PalmConfig, acquisition: Acquisition) -> Recipe:
     return Recipe(acquisition, (*stages, projection_stage(config.projection)), EUCLIDEAN)
 
 
+def _acquire(settings: Roi, state: State, image: np.ndarray, size: Size) -> Outcome:
+    outcome = acquire(settings, state, image, size)
+    return replace(outcome, value=without_bands(outcome.value))
+
+
+def _ready_made(_: Roi, image: np.ndarray, size: Size) -> np.ndarray:
+    return without_bands(resize(image, *size))
+
+
 def _lighting(settings: Lighting, _: State, roi: Array) -> Array:
     return ops.tan_triggs(roi, **settings.model_dump(exclude={"enabled"}))
 
 
 def _gabor(settings: Gabor, _: State, roi: Array) -> Array:
     return ops.gabor_magnitudes(roi, **settings.model_dump())
+
+
+def _phases(settings: Code, _: State, roi: Array) -> Array:
+    return ops.phase_code(roi, across=settings.across, along=settings.along)
+
+
+def _match_phases(settings: _Search, probes: Array, references: Array) -> Array:
+    return ops.pose_match(probes, references, **settings.model_dump())
 
 
 def _codes(settings: Code, _: State, roi: Array) -> Array:
@@ -72,10 +110,19 @@ def _draw_bank(magnitudes: np.ndarray) -> np.ndarray:
     return np.block(tiles)
 
 
+def _draw_phases(planes: np.ndarray) -> np.ndarray:
+    """The fine code, with a hue for each direction; black where it is not valid."""
+    code = planes[:4].reshape(2, 2, *planes.shape[1:]).transpose(2, 0, 3, 1)
+    code = code.reshape(2 * planes.shape[1], -1)
+    return _coloured(code % PHASE_LEVELS * (256 // PHASE_LEVELS), code > 0)
+
+
 def _draw_code(codes: np.ndarray) -> np.ndarray:
     """A hue for each pattern of bits; black where a cell is not valid."""
     code = codes[0]
-    hsv = np.stack(
-        [code % 4 * 60 + code % VALID // 4 * 8, np.full_like(code, 170), code // VALID * 240], -1
-    )
-    return np.asarray(Image.frombytes("HSV", code.shape, hsv.tobytes()).convert("RGB"))
+    return _coloured(code % 4 * 60 + code % VALID // 4 * 8, code >= VALID)
+
+
+def _coloured(hues: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    hsv = np.stack([hues, np.full_like(hues, 170), 240 * valid], -1).astype(np.uint8)
+    return np.asarray(Image.frombytes("HSV", hues.shape, hsv.tobytes()).convert("RGB"))
