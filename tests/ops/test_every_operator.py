@@ -93,7 +93,7 @@ TABLE = {
     "pose_match": Case(
         (1, 5, 32, 32),
         ((256 * random(2, 5, 32, 32)).astype(int),),
-        {"shift": 0, "rotations": (), "zooms": ()},
+        {"shift": 0, "rotations": (5.0,), "zooms": (1.1,)},
         {"stiffness": 1.5},
     ),
     "project": Case((4,), before=(ops.Subspace(random(4), random(2, 4)),)),
