@@ -1,9 +1,11 @@
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.ImageFilter import GaussianBlur
 
 import bioml
 from bioml import load_config
@@ -109,3 +111,31 @@ def test_best_keeps_its_detector(best, detector, tmp_path):
         train(
             load_config("ear/best", best | {"detector": str(tmp_path / "run")}), tmp_path / "other"
         )
+
+
+@pytest.fixture(scope="module")
+def crops():
+    config = bioml.load_config("ear/demo", {"synthetic.subjects": 6, "synthetic.images": 2})
+    return [sample.pixels() for sample in bioml.load_samples(config)]
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return bioml.load(Path(__file__).parents[1] / "stored/format-1/ear-paper")
+
+
+@pytest.mark.parametrize("other", ["palm", "vein", "fingerprint"])
+def test_another_modality_is_no_ear(other, stored):
+    few = {"synthetic.subjects": 2, "synthetic.images": 2}
+    config = bioml.load_config(f"{other}/demo", {} if other == "fingerprint" else few)
+    for sample in bioml.load_samples(config)[:4]:
+        with pytest.raises(bioml.AcquisitionError, match="no ear: it looks like"):
+            stored.predict(sample.pixels())
+
+
+def test_quality_falls_with_size_and_blur(crops, stored):
+    assert min(quality.value for quality in stored.qualities(crops)) > 70
+    crop = Image.fromarray(crops[0])
+    small, blurred = stored.qualities([crop.resize((12, 18)), crop.filter(GaussianBlur(3))])
+    assert "come closer" in small.reason
+    assert 0 < blurred.value < stored.predict(crop).quality.value

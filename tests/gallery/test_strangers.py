@@ -61,6 +61,15 @@ def test_a_gallery_like_the_training_set_keeps_its_threshold_with_a_double_in_it
         assert kept == own
 
 
+def test_a_gallery_of_more_people_replaces_a_cautious_calibration(rng):
+    impostors = fit_impostors(impostor_scores(vectors(rng, 20, dimensions=30)), 20, 1.0)
+    cautious = Calibration(unseen=impostors, seen=None, synthetic=False, look=None)
+    cohort = [Enrolled(str(n), False, row) for n, row in enumerate(vectors(rng, 50))]
+    assert checked_by(cohort[:25], cautious, COSINE) == cautious
+    threshold = checked_by(cohort, cautious, COSINE).threshold(0.001)
+    assert 0.0001 < np.mean(impostor_scores(vectors(rng, 600)) >= threshold) < 0.002
+
+
 def test_raising_covers_rates_beyond_the_sample(rng):
     impostors = fit_impostors(stats.norm(0.2, 0.03).rvs(20_000, random_state=rng), 100, 1.0)
     other = stats.norm(0.3, 0.05)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bioml.jobs.match.comparisons import scan
+from bioml.jobs.match.impostors import ENROLLED_PEOPLE, fit_impostors
 from bioml.jobs.match.thresholds import PLAIN_RATE, Calibration
 from bioml.jobs.recipe import Comparison
 
 MOST_TEMPLATES = 256
-_MOST_PROBES = 32
+_PROBES = 32  # of those, or a tile's height if that is more
+_ENOUGH_SUBJECTS = 30  # to set thresholds alone
 _SUBJECTS_A_DOUBLE = 4  # More often than this, a plain match is not one person under two names.
 
 
@@ -31,24 +33,29 @@ def evenly(count: int, most: int = MOST_TEMPLATES) -> list[int]:
 def checked_by(
     cohort: Sequence[Enrolled], calibration: Calibration, comparison: Comparison
 ) -> Calibration:
-    """The calibration, raised if the cohort's subjects are more alike than it allows."""
+    """The cohort's own, if it has more people; or else raised if they are more alike."""
     unseen = [entry for entry in cohort if not entry.seen]
     references = [unseen[n] for n in evenly(len(unseen))]
     names, subjects = np.unique([entry.subject for entry in references], return_inverse=True)
     if len(names) < 2:
         return calibration
     templates = np.stack([entry.template for entry in references])
-    probes = evenly(len(references), _MOST_PROBES)
-    width = comparison.tile[1]
+    height, width = comparison.tile
+    probes = evenly(len(references), max(_PROBES, height))
     tiles = (templates[start : start + width] for start in range(0, len(templates), width))
     scores = np.hstack(list(scan(comparison, list(templates[probes]), tiles)))
 
     first, second = np.meshgrid(subjects[probes], subjects, indexing="ij")
     pairs = np.minimum(first, second) * len(names) + np.maximum(first, second)
     impostor = (first != second) & np.isfinite(scores)
+    impostor[:, probes] &= np.tri(len(probes), dtype=bool)  # each pair once
     doubles = np.unique(pairs[impostor & (scores >= calibration.threshold(PLAIN_RATE))])
     count = len(np.unique(subjects[probes]))
     if len(doubles) <= max(1, count // _SUBJECTS_A_DOUBLE):
         impostor &= ~np.isin(pairs, doubles)
-    raised = calibration.unseen.raised_to(scores[impostor], count)
-    return calibration.model_copy(update={"unseen": raised})
+    impostors = calibration.unseen
+    if count >= _ENOUGH_SUBJECTS and count > impostors.people:
+        impostors = fit_impostors(scores[impostor], count, impostors.best, margin=ENROLLED_PEOPLE)
+    else:
+        impostors = impostors.raised_to(scores[impostor], count)
+    return calibration.model_copy(update={"unseen": impostors})

@@ -6,6 +6,7 @@ training set can show. So the highest scores are fitted with a tail: their close
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,8 +18,6 @@ TAIL = 0.02  # the share of the highest scores that is fitted, and so the highes
 _LEAST_IN_TAIL = 20
 _TRUSTED = 10  # Fewer scores than this above a threshold may all be wrong labels.
 _OUTLIER = 7  # medians, which an exponential passes once in 2^7; wrong labels score far higher
-_CONFIDENCE = 0.95
-_FEW_PEOPLE = 40  # With this many, the tail's share is doubled. Chosen on synthetic runs.
 _QUANTILES = 40
 _ROUNDING = 1e-6
 
@@ -26,6 +25,18 @@ _ROUNDING = 1e-6
 _CHECKED = {0.5: 2, 0.1: 6, TAIL: 20}
 _NORMAL_DECILE = 1.28  # standard deviations above the median
 _CHANCE = 1.5  # standard deviations by which one pair may be high; more pairs have less room
+
+
+class Margin(NamedTuple):
+    """A few people may happen to be unalike. With `few_people`, the tail's share is doubled."""
+
+    confidence: float  # of the upper bound on the tail's scale
+    few_people: int
+
+
+OTHER_PEOPLE = Margin(0.95, 40)  # chosen on synthetic runs
+CALIBRATION_MODEL = Margin(0.95, 20)  # It is weaker than the model, which is a margin too.
+ENROLLED_PEOPLE = Margin(0.8, 0)  # They are the very references. Chosen on AMI's and AWE's ears.
 
 
 class Impostors(Settings):
@@ -83,20 +94,23 @@ def closeness(scores: Float[np.ndarray, " n"], best: float) -> Float[np.ndarray,
 
 
 def fit_impostors(
-    scores: Float[np.ndarray, " n"], people: int, best: float, shift: float | None = None
+    scores: Float[np.ndarray, " n"],
+    people: int,
+    best: float,
+    *,
+    margin: Margin = OTHER_PEOPLE,
+    shift: float = 0.0,
 ) -> Impostors:
-    """Scores of a calibration model, fitted on fewer people, have a `shift` of their closeness."""
+    """`shift` is added to the scores' closeness."""
     from scipy.special import gammaincinv
 
-    close = np.sort(closeness(scores, best))[::-1] + (shift or 0)
+    close = np.sort(closeness(scores, best))[::-1] + shift
     count = max(int(TAIL * len(close)), min(len(close) // 2, _LEAST_IN_TAIL))
     excess = close[:count] - close[count]
     mean = np.minimum(excess, _OUTLIER * np.median(excess)).mean()
     # The upper bound of an exponential's mean, as if each person gave one independent score.
     independent = min(count, people)
-    scale = mean * independent / gammaincinv(independent, 1 - _CONFIDENCE)
-    # A few people may happen to be unalike. A calibration model is weaker, which is a margin too.
-    margin = _FEW_PEOPLE / people if shift is None else _FEW_PEOPLE / people / 2
+    scale = mean * independent / gammaincinv(independent, 1 - margin.confidence)
     ranks = np.unique(np.geomspace(min(_TRUSTED, count), len(close) - 1, _QUANTILES).astype(int))
     return Impostors(
         people=people,
@@ -104,7 +118,7 @@ def fit_impostors(
         shares=tuple(ranks / len(close)),
         scores=tuple(best - np.exp(-close[ranks])),
         best=best,
-        tail=(1 + margin) * count / len(close),
+        tail=(1 + margin.few_people / people) * count / len(close),
         start=close[count],
         scale=scale,
     )

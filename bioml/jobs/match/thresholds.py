@@ -12,7 +12,13 @@ from bioml.evaluation.rates import VERIFY_RATE
 from bioml.jobs.extractor import Cache, Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.comparisons import compare
-from bioml.jobs.match.impostors import Impostors, closeness, fit_impostors
+from bioml.jobs.match.impostors import (
+    CALIBRATION_MODEL,
+    OTHER_PEOPLE,
+    Impostors,
+    closeness,
+    fit_impostors,
+)
 from bioml.jobs.outcome import described
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import Settings
@@ -96,13 +102,14 @@ def calibrate(
     if len(among_unseen) < _LEAST_PAIRS:
         raise TooFewSamplesError(f"only {len(among_unseen)} impostor pairs can be scored")
     best = _best_score(comparison, unseen, np.r_[among_unseen, against_seen])
-    shift = None
+    shift, margin = 0.0, OTHER_PEOPLE
     if measured is not model:
+        margin = CALIBRATION_MODEL
         shift = _shift(comparison, side(model, seen.samples, _MOST_SEEN_IMAGES), seen, best)
     people = len({sample.owner for sample in unseen.samples})
     seen_impostors = None
     if len(against_seen) >= _LEAST_PAIRS:
-        seen_impostors = fit_impostors(against_seen, people, best, shift)
+        seen_impostors = fit_impostors(against_seen, people, best, margin=margin, shift=shift)
     images = tuple(sample.capture[:_HASH_DIGITS] for sample in unseen.samples)
     if shipped:
         impostors = shipped.unseen.raised_to(among_unseen, people)
@@ -111,13 +118,13 @@ def calibrate(
         samples = unseen.samples + seen.samples
         rois = Extractor(recipe, measured, cache).outcomes(samples, 0)
         calibration = Calibration(
-            unseen=fit_impostors(among_unseen, people, best, shift),
+            unseen=fit_impostors(among_unseen, people, best, margin=margin, shift=shift),
             seen=seen_impostors,
             synthetic=all(sample.synthetic for sample in samples),
             look=fit_look([recipe.acquisition.image(roi.value) for roi in rois]),
             images=images,
         )
-    _tell_fnmr(calibration, _scores(comparison, unseen, unseen, mated=True), shift or 0)
+    _tell_fnmr(calibration, _scores(comparison, unseen, unseen, mated=True), shift)
     return calibration
 
 

@@ -9,8 +9,9 @@ from bioml.data.boxes import draw_boxes
 from bioml.data.pictures import Pictures
 from bioml.jobs.fitted import State
 from bioml.jobs.outcome import Outcome
+from bioml.jobs.quality import ramp
 from bioml.jobs.recipe import Size
-from bioml.modalities.ear import detector, windows
+from bioml.modalities.ear import detector, quality, windows
 from bioml.modalities.ear.views import shrunk
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import AcquisitionError
@@ -19,6 +20,7 @@ _SMALLEST = 8
 _KEPT_SIDE = 256  # of a crop, unless a larger ROI is asked for
 _BLANK_RANGE = 4  # grey levels
 _OVERLAY_SIDE = 640
+_SURE_SCORE = 0.8  # of a detector. Below it, the quality falls by up to half.
 
 
 class Framing(Settings):
@@ -29,15 +31,21 @@ class Framing(Settings):
 
 def acquire(settings: Framing, finder: State, pixels: np.ndarray, size: Size) -> Outcome:
     found = search(pixels, finder)
-    roi = network_input(settings, pixels, found, size)
+    outcome, measures = _assessed(settings, pixels, found, size)
+    quality.require_ear(measures)
     if not finder:
-        return Outcome(roi)
-    x, y, width, height = found[0, :4].tolist()
-    return Outcome(roi, landmarks={"top_left": (x, y), "bottom_right": (x + width, y + height)})
+        return outcome
+    x, y, width, height, score = found[0].tolist()
+    unsure = ramp(score, fatal=-_SURE_SCORE, perfect=_SURE_SCORE)
+    return Outcome(
+        outcome.value,
+        {**outcome.factors, "the detector is unsure of the ear": unsure},
+        {"top_left": (x, y), "bottom_right": (x + width, y + height)},
+    )
 
 
-def ready_made(settings: Framing, pixels: np.ndarray, size: Size) -> np.ndarray:
-    return network_input(settings, pixels, search(pixels, {}), size)
+def ready_made(settings: Framing, pixels: np.ndarray, size: Size) -> Outcome:
+    return _assessed(settings, pixels, search(pixels, {}), size)[0]
 
 
 def draw_ear(settings: Framing, finder: State, pixels: np.ndarray) -> Pictures:
@@ -76,8 +84,24 @@ def cropped_ear(
 
 
 def network_input(settings: Any, pixels: np.ndarray, found: np.ndarray, size: Any) -> np.ndarray:
+    return _resized(settings, _crop(settings, pixels, found, size), size)
+
+
+def _assessed(
+    settings: Framing, pixels: np.ndarray, found: np.ndarray, size: Size
+) -> tuple[Outcome, quality.Measures]:
+    crop = _crop(settings, pixels, found, size)
+    measures = quality.measure(crop)
+    factors = quality.factors(measures, min(found[0, 2:4]))
+    return Outcome(_resized(settings, crop, size), factors), measures
+
+
+def _crop(settings: Any, pixels: np.ndarray, found: np.ndarray, size: Any) -> Image.Image:
     side = _KEPT_SIDE if tuple(size) == settings.size else max(_KEPT_SIDE, *size)
-    crop = cropped_ear(settings.least_score, pixels, found, side)
+    return cropped_ear(settings.least_score, pixels, found, side)
+
+
+def _resized(settings: Any, crop: Image.Image, size: Any) -> np.ndarray:
     if settings.grey:
         return np.asarray(crop.convert("L").resize(size[::-1], Image.Resampling.BILINEAR))
     return np.asarray(crop.resize(size[::-1], Image.Resampling.BICUBIC))
