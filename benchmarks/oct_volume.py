@@ -28,7 +28,7 @@ def finger() -> Path:
 
 
 def ours() -> Callable[[], Any]:
-    from bioml.api.model import load
+    from bioml.api.fitting import load
     from bioml.api.predict import predict
 
     path = finger()

@@ -2,10 +2,10 @@ from . import ops as ops
 from .api.configs import load_config as load_config
 from .api.configs import load_samples as load_samples
 from .api.evaluation import Evaluation as Evaluation
+from .api.fitting import fit as fit
+from .api.fitting import load as load
 from .api.gallery import Gallery as Gallery
 from .api.model import Model as Model
-from .api.model import fit as fit
-from .api.model import load as load
 from .data.arrays import make_samples as make_samples
 from .jobs.plugin import Plugin as Plugin
 from .runtime.errors import AcquisitionError as AcquisitionError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bioml.api import migrations
 from bioml.api.configs import load_config
-from bioml.api.model import load
+from bioml.api.fitting import load
 from bioml.api.train import train
 from bioml.evaluation.report.pages import render
 from bioml.modalities import MODALITIES, job_for

@@ -99,7 +99,7 @@ def plugin(args: Namespace) -> "Plugin | None":
 
 
 def model(args: Namespace) -> "Model":
-    from bioml.api.model import load
+    from bioml.api.fitting import load
 
     return load(args.workdir, plugin=plugin(args))
 
