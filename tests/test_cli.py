@@ -184,7 +184,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     for command in ("train --config palm/demo synthetic.subjects=3", "evaluate"):
         arguments = [sys.executable, "-m", "bioml", *command.split(), "--workdir", "run"]
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
-    assert len(list(tmp_path.glob("bioml/modalities/*/builtin/state.safetensors"))) == 2
+    weights = "bioml/modalities/*/builtin/state.safetensors"
+    assert len(list(tmp_path.glob(weights))) == len(list(ROOT.glob(weights))) > 0
     for name in ("configs/palm/demo.yaml", "py.typed", "__init__.pyi", "api/first-defaults.json"):
         assert (tmp_path / "bioml" / name).is_file()
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()

@@ -15,6 +15,7 @@ from bioml.ops.inputs import (
     check_not_negative,
     check_pair,
     check_shape,
+    check_static,
     require,
 )
 
@@ -27,6 +28,7 @@ def strip_match(
     *,
     shift: tuple[int, int] = (18, 10),
     stiffness: Scalar = 4.0,
+    by_chance: bool = False,
 ) -> Float[Array, "m n"]:
     """Score maps of descriptors against each other, allowing for a finger that rolls and bends.
 
@@ -42,6 +44,8 @@ def strip_match(
         shift: The furthest move of a strip, in the map's rows and columns.
         stiffness: The cost of each row or column between neighbouring strips' moves, in summed
             products. May be traced.
+        by_chance: Lower the mean by the square root of the share that overlaps. Unrelated maps
+            then vary as much at every move, and a small overlap has no advantage.
 
     Example:
         >>> maps = jnp.ones((1, 1, 4, 8))
@@ -61,11 +65,14 @@ def strip_match(
         shift[0] < height and shift[1] < width,
         f"a shift of {shift} leaves nothing of a map of {height} x {width}: make it smaller",
     )
+    check_static(by_chance=by_chance)
     check_not_negative(stiffness=stiffness)
     cells = gallery[..., ::2, ::2].reshape(count, channels, height // 2, width // STRIP, STRIP // 2)
     strips = jax.lax.collapse(cells.transpose(3, 2, 4, 1, 0), 1, 4)
     rows, columns = (np.arange(2 * n + 1) for n in shift)
     overlap = np.outer(height - abs(rows - shift[0]), width - abs(columns - shift[1])) / 4
+    if by_chance:
+        overlap = np.sqrt(overlap * overlap.max())
 
     def match(probe: Array) -> Array:
         margins = (shift[0], shift[0]), (shift[1], shift[1]), (0, 0)

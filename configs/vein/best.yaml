@@ -6,6 +6,8 @@ finger:
   method: edges
   unroll: 69  # degrees, each way
 features: lines
+lines:
+  distinct: true
 alignment:
   across: 36
   along: 20

@@ -106,10 +106,16 @@ def test_miura_match_is_the_best_correlation(width, rng):
     assert found[0, 0, 0] == 0.5
 
 
-def test_strip_match_finds_the_best_chain(rng):
+@pytest.mark.parametrize("by_chance", [False, True])
+def test_strip_match_finds_the_best_chain(by_chance, rng):
     probes, gallery = rng.normal(size=(2, 2, 1, 2, 16, 24)).astype(np.float32)
-    found = batched(ops.strip_match, probes, gallery, shift=(1, 2), stiffness=2.0)
+    options = {"shift": (1, 2), "stiffness": 2.0, "by_chance": by_chance}
+    found = batched(ops.strip_match, probes, gallery, **options)
     moves = list(product(range(-1, 2), range(-2, 3)))
+
+    def cells(move):
+        overlap = (16 - abs(move[0])) * (24 - abs(move[1])) / 4
+        return np.sqrt(overlap * 96) if by_chance else overlap
 
     def cost(a, b):
         steps = np.abs(np.subtract(a, b))
@@ -122,8 +128,7 @@ def test_strip_match_finds_the_best_chain(rng):
             m: (a * reference)[:, ::2, ::2].reshape(-1, 3, 4).sum((0, 2)) for m, a in moved.items()
         }
         best = max(
-            (strips[a][0] + strips[b][1] + strips[c][2] - 2 * (cost(a, b) + cost(b, c)))
-            / ((16 - abs(c[0])) * (24 - abs(c[1])) / 4)
+            (strips[a][0] + strips[b][1] + strips[c][2] - 2 * (cost(a, b) + cost(b, c))) / cells(c)
             for a, b, c in product(moves, repeat=3)
         )
         assert score == pytest.approx(best, rel=1e-4)

@@ -7,12 +7,14 @@ from PIL import Image
 
 import bioml
 from bioml import load_config
+from bioml.api.model_folder import model_keys
 from bioml.api.train import train
 from bioml.cli import main
 from bioml.data.images import as_grey, resize
 from bioml.data.samples import Sample
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.config import Synthetic
+from bioml.jobs.match.shipped import shipped_calibration
 from bioml.modalities.vein.config import Finger
 from bioml.modalities.vein.roi import SHAPE, acquire, finger_mask
 from bioml.modalities.vein.synthetic import Sensor, make_identity, render_finger, synthesize
@@ -86,6 +88,13 @@ def test_best_knows_a_finger_at_any_turn_and_size(rng):
     scores = model.compare(templates[2:], templates[:2])
     assert scores[:, 0].min() > 1.4 * scores[:, 1].max()
     assert np.ptp(scores[:, 0]) < 0.05
+
+
+def test_the_shipped_matcher_is_best():
+    shipped = bioml.load("builtin:vein")
+    assert model_keys(shipped.config) == model_keys(load_config("vein/best"))
+    assert shipped_calibration(load_config("vein/best")) == shipped.fitted.calibration
+    assert shipped_calibration(load_config("vein/best", {"lines.distinct": False})) is None
 
 
 @pytest.mark.parametrize(

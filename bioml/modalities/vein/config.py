@@ -44,8 +44,11 @@ class Patterns(Settings):
 
 
 class Lines(Settings):
+    """`distinct` drops what strangers share, and gives every image one level of chance."""
+
     across: float = Field(default=1.2, ge=0.5, le=8)
     along: float = Field(default=4.5, ge=0.5, le=16)
+    distinct: bool = False
 
 
 class Alignment(Settings):

@@ -14,6 +14,7 @@ from bioml.data.pictures import stretched
 from bioml.jobs.fitted import State
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
 from bioml.modalities.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
+from bioml.modalities.vein.descriptors import distinct_descriptors
 from bioml.modalities.vein.roi import (
     HEIGHT,
     SHAPE,
@@ -50,7 +51,8 @@ def make_recipe(config: VeinConfig, acquisition: Acquisition) -> Recipe:
         comparison = Comparison(config.alignment, _match_patterns, (128, 256), tuned=True)
     else:
         stage = Stage("descriptors", config.lines, _descriptors, _draw_descriptors, tuned=True)
-        comparison = Comparison(config.alignment, _match_descriptors, (8, 256), tuned=True)
+        match = _match_distinct if config.lines.distinct else _match_descriptors
+        comparison = Comparison(config.alignment, match, (8, 256), tuned=True)
     return Recipe(acquisition, (stage,), comparison)
 
 
@@ -75,7 +77,9 @@ def _patterns(settings: Patterns, _: State, roi: Array) -> Array:
 
 
 def _descriptors(settings: Lines, _: State, roi: Array) -> Array:
-    return ops.line_descriptors(roi[0], roi[1] > 0, **settings.model_dump()).astype(jnp.float16)
+    describe = distinct_descriptors if settings.distinct else ops.line_descriptors
+    maps = describe(roi[0], roi[1] > 0, across=settings.across, along=settings.along)
+    return maps.astype(jnp.float16)
 
 
 def _match_centre_lines(settings: Alignment, probes: Array, references: Array) -> Array:
@@ -90,10 +94,20 @@ def _match_patterns(settings: Alignment, probes: Array, references: Array) -> Ar
     return _best_view(settings, match, probes.swapaxes(0, 1)) / probes.shape[2]
 
 
-def _match_descriptors(settings: Alignment, probes: Array, references: Array) -> Array:
-    shift = settings.across // 2, settings.along // 2
-    match = partial(ops.strip_match, gallery=references, shift=shift, stiffness=settings.stiffness)
+def _match_descriptors(
+    settings: Alignment, probes: Array, references: Array, *, by_chance: bool = False
+) -> Array:
+    match = partial(
+        ops.strip_match,
+        gallery=references,
+        shift=(settings.across // 2, settings.along // 2),
+        stiffness=settings.stiffness,
+        by_chance=by_chance,
+    )
     return _best_view(settings, match, _both_ways(probes))
+
+
+_match_distinct = partial(_match_descriptors, by_chance=True)
 
 
 def _both_ways(images: Array) -> Array:
