@@ -91,7 +91,8 @@ def test_the_api_refuses_another_models_threshold(tmp_path):
 
 
 def test_synthetic_samples_stay_synthetic(hands):
-    config = bioml.load_config("palm/best", FEW)
+    # Other keys than the shipped matcher's, whose thresholds come from real palms.
+    config = bioml.load_config("palm/best", FEW | {"alignment.shift": 4})
     drawn = bioml.load_samples(config)
     model = bioml.fit(config, drawn)
     assert model.fitted.calibration.synthetic
