@@ -82,7 +82,7 @@ def _candidates(image: Float[np.ndarray, "h w"]) -> Iterator[Hand]:
 
 
 def _landmarks(image: Float[np.ndarray, "h w"], bright: Bool[np.ndarray, "h w"]) -> Hand | None:
-    centre, radius = _inscribed_circle(bright)
+    centre, radius = inscribed_circle(bright)
     background = np.percentile(image[::2, ::2], _BACKGROUND_PERCENTILE)
     skin = image[bright].mean()
     if radius < _SMALLEST_RADIUS or skin <= background:
@@ -99,7 +99,7 @@ def _landmarks(image: Float[np.ndarray, "h w"], bright: Bool[np.ndarray, "h w"])
     return Hand(found.outline, centre, radius, found.points, found.support) if found else None
 
 
-def _inscribed_circle(bright: Bool[np.ndarray, "h w"]) -> tuple[Float[np.ndarray, "2"], float]:
+def inscribed_circle(bright: Bool[np.ndarray, "h w"]) -> tuple[Float[np.ndarray, "2"], float]:
     """Of the largest bright region, with its holes filled."""
     regions, count = ndimage.label(np.pad(bright[::2, ::2], 1))
     if not count:

@@ -17,6 +17,7 @@ from bioml.jobs.match.projections import projection_stage
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
 from bioml.modalities.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
+from bioml.modalities.palm.locating import Colours
 from bioml.modalities.palm.roi import SIZE, Roi, acquire, draw_roi
 from bioml.ops.orientation import PHASE_LEVELS, VALID
 
@@ -28,7 +29,13 @@ class _Search(Alignment):
 
 def make_acquisition(config: PalmConfig) -> Acquisition:
     return Acquisition(
-        config.roi, _acquire, draw_roi, (SIZE, SIZE), ready_made=_ready_made, in_workers=True
+        config.roi,
+        _acquire,
+        draw_roi,
+        (SIZE, SIZE),
+        ready_made=_ready_made,
+        asks_for_colour=True,
+        in_workers=True,
     )
 
 
@@ -55,8 +62,10 @@ def make_recipe(config: PalmConfig, acquisition: Acquisition) -> Recipe:
     return Recipe(acquisition, (*stages, projection_stage(config.projection)), EUCLIDEAN)
 
 
-def _acquire(settings: Roi, state: State, image: np.ndarray, size: Size) -> Outcome:
-    outcome = acquire(settings, state, image, size)
+def _acquire(
+    settings: Roi, state: State, image: np.ndarray, size: Size, colours: Colours | None = None
+) -> Outcome:
+    outcome = acquire(settings, state, image, size, colours)
     return replace(outcome, value=without_bands(outcome.value))
 
 

@@ -11,9 +11,13 @@ from scipy import ndimage
 from bioml.data.images import resize, to_picture
 from bioml.jobs.fitted import State
 from bioml.jobs.outcome import Outcome
+from bioml.jobs.quality import Factors, ramp, rated
 from bioml.jobs.recipe import Size
+from bioml.modalities.palm import skin
+from bioml.modalities.palm.frames import picture_window
 from bioml.modalities.palm.keypoints import quarter_turn
-from bioml.modalities.palm.outline import CONVINCING_SUPPORT, Hand, find_hand
+from bioml.modalities.palm.locating import Colours, Palm, find_palm
+from bioml.modalities.palm.outline import Hand
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import AcquisitionError
 
@@ -21,47 +25,55 @@ SIZE = 128
 _SMALLEST_SIDE = 32
 _OVERLAY_SIDE = 640
 _LANDMARKS = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
-
-# What tells a ready-made ROI from a whole hand.
 _MOST_ROI_ASPECT = 1.15  # the longer side over the shorter
-_ROI_RIM = 12  # pixels, of `SIZE`, that may show the background
-_DARK_BACKGROUND = 0.35  # the darkest pixels over the bright ones, below which fingers may show
-
-# What tells skin from other textures. Detail is the median deviation in a band of frequencies.
-_LEAST_FINE_DETAIL = 5e-4  # over the brightness
-_LEAST_FINE_TO_COARSE = 0.38  # Shading has less.
-_MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
-_MOST_EDGE_TO_FINE = 8
-_MOST_EDGE_TO_BRIGHTNESS = 0.11
-_LEAST_EVENNESS = 0.2  # the detail of the smooth patches over that of the textured ones
+_LARGEST_SURE_ROI = 320  # pixels a side; a larger square may show a small hand on a large surface
+_SKIN_GRID = 16  # points a side at which a square is checked for skin
+_LEAST_SKIN = 0.75  # share of the usual square
+_ENOUGH_SKIN = 0.97
+_SURELY_BACKGROUND = 0.1  # probability of skin
+_SURELY_SKIN = 0.6, 0.93  # probabilities, between which the image fades in
+_SLIGHT_BACKGROUND = 0.1  # share of the square
+_PLAIN_BACKGROUND = 0.04  # its deviation over the skin's brightness
 
 
 class Roi(Settings):
-    """`side` and `offset` place the key-point square, in distances between the key points."""
+    """`side` and `offset` place the key-point square, in distances between the key points.
 
+    `images` says whether the images show whole hands or are ROIs already.
+    """
+
+    images: Literal["auto", "hands", "rois"] = "auto"
     method: Literal["keypoints", "circle"] = "keypoints"
     side: float = Field(default=0.85, ge=0.3, le=2)
     offset: float = Field(default=0.22, ge=0, le=1)
 
 
-def acquire(settings: Roi, _: State, image: Float[np.ndarray, "h w"], size: Size) -> Outcome:
+def acquire(
+    settings: Roi,
+    _: State,
+    image: Float[np.ndarray, "h w"],
+    size: Size,
+    colours: Colours | None = None,
+) -> Outcome:
     """Cut the ROI from a whole hand, or resize a ready-made one."""
-    roi, hand = _extract(settings, image)
-    if hand is None:
-        return Outcome(roi if size == roi.shape else resize(image, *size))
-    square = _square(settings, hand)
+    image, colours, corner = _without_frames(image, colours)
+    palm = _find(settings, image, colours)
+    if palm is None:
+        return Outcome(resize(image, *size))
+    roi = _palm_roi(settings, image, palm)
     if size != roi.shape:
-        roi = _cut(image, *square, size)
-    points = np.r_[hand.key_points, _corners(*square)].tolist()
-    landmarks = {name: (x, y) for name, (y, x) in zip(_LANDMARKS, points, strict=True)}
-    return Outcome(roi, landmarks=landmarks)
+        roi = _cut_skin(settings, image, palm, size)
+    points = corner + np.r_[palm.hand.key_points, _corners(*_square(settings, palm.hand))]
+    landmarks = {name: (x, y) for name, (y, x) in zip(_LANDMARKS, points.tolist(), strict=True)}
+    return Outcome(roi, {**palm.factors, **_exposure(palm)}, landmarks)
 
 
 def draw_roi(
-    settings: Roi, _: State, image: Float[np.ndarray, "h w"]
+    settings: Roi, _: State, image: Float[np.ndarray, "h w"], colours: Colours | None = None
 ) -> dict[str, UInt8[np.ndarray, "..."]]:
     """The ROI, and the image with the outline, landmarks and square that were found in it."""
-    roi, hand = _extract(settings, image)
+    image, colours, _corner = _without_frames(image, colours)
+    palm = _find(settings, image, colours)
     zoom = min(1.0, _OVERLAY_SIDE / max(image.shape))
     small = resize(image, *np.multiply(image.shape, zoom))
     overlay = Image.fromarray(to_picture(small)).convert("RGB")
@@ -70,9 +82,12 @@ def draw_roi(
     def on_screen(points: np.ndarray) -> list[float]:
         return list((zoom * points[..., ::-1]).ravel())
 
-    if hand is None:
+    if palm is None:
+        roi = resize(image, SIZE, SIZE)
         pen.rectangle((0, 0, overlay.width - 1, overlay.height - 1), outline="cyan", width=2)
     else:
+        roi = _palm_roi(settings, image, palm)
+        hand = palm.hand
         pen.line(on_screen(hand.outline), fill="yellow", width=2)
         if settings.method == "circle":
             pen.circle(on_screen(hand.centre), zoom * hand.radius, outline="lime", width=2)
@@ -82,37 +97,73 @@ def draw_roi(
     return {"overlay": np.asarray(overlay), "roi": to_picture(roi)}
 
 
-def _extract(settings: Roi, image: np.ndarray) -> tuple[np.ndarray, Hand | None]:
-    """The ROI, and the hand that it was cut from: None if the image is a ready-made ROI."""
+def _without_frames(
+    image: np.ndarray, colours: Colours | None
+) -> tuple[np.ndarray, Colours | None, Float[np.ndarray, "2"]]:
+    """The picture inside any frames, its colours, and where its corner lies in the image."""
+    rows, columns = picture_window(image)
+    inner_colours = (lambda: colours()[rows, columns]) if colours else None
+    return image[rows, columns], inner_colours, np.array([rows.start, columns.start], float)
+
+
+def _find(settings: Roi, image: np.ndarray, colours: Colours | None) -> Palm | None:
+    """The palm in the image, or None if the image is a ready-made ROI."""
     if min(image.shape) < _SMALLEST_SIDE:
         raise AcquisitionError(f"too small: a side is under {_SMALLEST_SIDE} pixels")
     if image.min() == image.max():
         raise AcquisitionError("no hand found: the image is blank")
-    if max(image.shape) <= _MOST_ROI_ASPECT * min(image.shape):
-        whole = resize(image, SIZE, SIZE)
-        # A ROI may reach a little past the hand. In a larger image that would be a whole palm.
-        squares = [whole]
-        if max(image.shape) <= 2 * SIZE:
-            inner = whole[_ROI_RIM:-_ROI_RIM, _ROI_RIM:-_ROI_RIM]
-            squares.append(resize(inner, SIZE, SIZE))
-        is_skin = any(_is_skin(square, edge_to_edge=True) for square in squares)
-        if is_skin and not _shows_a_hand(whole, image):
-            return whole, None
-    hand = find_hand(image)
-    roi = _cut(image, *_square(settings, hand), (SIZE, SIZE))
-    if not _is_skin(roi, edge_to_edge=False):
+    is_square = max(image.shape) <= _MOST_ROI_ASPECT * min(image.shape)
+    may_be_roi = settings.images == "rois" or (settings.images == "auto" and is_square)
+    is_like_roi = may_be_roi and skin.is_roi(image)
+    if is_like_roi and max(image.shape) <= _LARGEST_SURE_ROI:
+        return None
+    palm = find_palm(image, colours)
+    if settings.images == "rois" and palm:
+        raise AcquisitionError("not a ROI: it shows a whole hand, so set roi.images=auto")
+    if palm or settings.images == "rois" or is_like_roi:
+        return palm
+    raise AcquisitionError(
+        "no hand found: show a palm and its fingers' roots, or for a ROI set roi.images=rois"
+    )
+
+
+def _palm_roi(settings: Roi, image: np.ndarray, palm: Palm) -> np.ndarray:
+    roi = _cut_skin(settings, image, palm, (SIZE, SIZE))
+    if not skin.has_creases(roi):
+        rated(_exposure(palm))  # A hidden palm has no creases either, and that is the reason.
         raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
-    return roi, hand
+    return roi
 
 
-def _shows_a_hand(small: np.ndarray, image: np.ndarray) -> bool:
-    """A tightly framed hand can pass for skin, but has a dark background between its fingers."""
-    dark, bright = np.percentile(small, [3, 90])
-    has_dark_background = bool(dark < _DARK_BACKGROUND * bright)
-    try:
-        return has_dark_background and find_hand(image).support > CONVINCING_SUPPORT
-    except AcquisitionError:
-        return False
+def _exposure(palm: Palm) -> Factors:
+    """By the usual square, as a larger one may reach past any hand."""
+    share = np.mean(_skin_in(palm, *_square(Roi(), palm.hand)) > 0.5)
+    defect = "the palm is partly hidden or outside the image: show all of it"
+    return {defect: ramp(float(share), fatal=_LEAST_SKIN, perfect=_ENOUGH_SKIN)}
+
+
+def _skin_in(palm: Palm, centre: np.ndarray, across: np.ndarray) -> Float[np.ndarray, "y x"]:
+    """The probability of skin, on a grid over a square."""
+    places = (np.indices((_SKIN_GRID, _SKIN_GRID)).transpose(1, 2, 0) + 0.5) / _SKIN_GRID - 0.5
+    return palm.skin_at(centre + places @ [-quarter_turn(across), across])
+
+
+def _cut_skin(settings: Roi, image: np.ndarray, palm: Palm, size: Size) -> np.ndarray:
+    """The square, with any patterned background painted flat: two strangers could share that."""
+    square = _square(settings, palm.hand)
+    roi = _cut(image, *square, size)
+    is_skin = _skin_in(palm, *square)
+    if is_skin.min() > _SURELY_BACKGROUND:
+        return roi
+    is_skin = resize(is_skin, *size)
+    background = roi[is_skin <= max(_SURELY_BACKGROUND, is_skin.min())]
+    brightness = np.average(roi, weights=is_skin + 1e-6)
+    is_slight = background.size < _SLIGHT_BACKGROUND * roi.size
+    if palm.is_traced and (is_slight or background.std() < _PLAIN_BACKGROUND * brightness):
+        return roi
+    # The mask's edge is soft, so err towards the skin's side.
+    kept = np.interp(is_skin, _SURELY_SKIN, [0, 1])
+    return (brightness + kept * (roi - brightness)).astype(roi.dtype)
 
 
 def _square(settings: Roi, hand: Hand) -> tuple[np.ndarray, np.ndarray]:
@@ -140,29 +191,3 @@ def _cut(image: np.ndarray, centre: np.ndarray, across: np.ndarray, size: Size) 
     first = centre - steps @ np.full(2, (side - 1) / 2)
     square = ndimage.affine_transform(image, steps, first, (side, side), order=1, mode="nearest")
     return resize(square, *size)
-
-
-def _is_skin(square: Float[np.ndarray, "128 128"], *, edge_to_edge: bool) -> bool:
-    """Whether there is texture with the spectrum of creases; on request, that and nothing else."""
-    sharp, soft, softer = (
-        ndimage.gaussian_filter(square, s, truncate=3)[8:-8, 8:-8] for s in (1, 2, 4)
-    )
-    brightness = np.percentile(softer, 90)
-    fine = _median_deviation(sharp - soft)
-    coarse = _median_deviation(soft - softer)
-    has_detail = fine > _LEAST_FINE_DETAIL * brightness
-    is_like_creases = _LEAST_FINE_TO_COARSE * coarse < fine < _MOST_FINE_TO_COARSE * coarse
-    if not (has_detail and is_like_creases):
-        return False
-    if not edge_to_edge:
-        return True
-    strong_edges = np.percentile(np.hypot(*np.gradient(soft)), 95)
-    edge_limit = min(_MOST_EDGE_TO_FINE * fine, _MOST_EDGE_TO_BRIGHTNESS * brightness)
-    patches = (sharp - soft).reshape(7, 16, 7, 16)
-    patch_detail = np.sqrt(np.mean(patches**2, axis=(1, 3)))
-    smooth, textured = np.percentile(patch_detail, [20, 90])
-    return bool(strong_edges < edge_limit and smooth > _LEAST_EVENNESS * textured)
-
-
-def _median_deviation(values: np.ndarray) -> np.floating:
-    return np.median(abs(values - np.median(values)))

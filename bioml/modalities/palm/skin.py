@@ -1,0 +1,90 @@
+"""What tells a square of a palm's skin from any other image."""
+
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+from scipy import fft, ndimage
+
+from bioml.data.images import resize
+from bioml.modalities.palm.finder import network
+
+_LEAST_LIKENESS = -2.0  # Real ROIs lie near 5, and photos of whole hands under -9.
+
+# Ears and fingers, which the judge can mistake for palms, have stronger edges and less even detail.
+_USUAL_EDGES = 4.8  # the strong slopes over the median detail
+_USUAL_EVENNESS = 0.48  # the detail of the smooth patches over that of the textured ones
+_SHADED_TO_FLAT = 0.65, 0.85  # the dark parts over the bright: an ear or a finger is never flat
+_PENALTY = 8  # logits, for a measure that is e times worse than usual
+# A fingerprint's ridges, too fine for the judge to see, make a peak in the spectrum.
+_USUAL_PEAK = 1.4  # its height over the trough before it
+_SPECTRUM_SIDE = 256
+_FEWEST_CYCLES = 8  # across the image
+_BANDS_PER_OCTAVE = 3
+_PATCH = 8  # pixels of the judge's image. A rim of one patch may be background.
+
+# Detail is the median deviation in a band of frequencies.
+_LEAST_FINE_DETAIL = 5e-4  # over the brightness
+_MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
+
+
+def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
+    return roi_likeness(image) > _LEAST_LIKENESS
+
+
+def roi_likeness(image: Float[np.ndarray, "h w"]) -> float:
+    """The evidence, as a logit, that the whole image is a ready-made ROI."""
+    whole = Image.fromarray(image.astype(np.float32, copy=False))
+    small = whole.resize((network.JUDGED_SIDE, network.JUDGED_SIDE), reducing_gap=3)
+    outputs = network.run("judge", np.asarray(network.as_input(small))[None])
+    inner = np.asarray(small)[_PATCH:-_PATCH, _PATCH:-_PATCH]
+    oddness = _oddness(inner) + np.log(max(_spectral_peak(image) / _USUAL_PEAK, 1))
+    return float(network.as_verdict(outputs)[0] - _PENALTY * oddness)
+
+
+def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
+    """Whether there is any texture but noise, as there is not on a silhouette."""
+    sharp, soft, softer = (
+        ndimage.gaussian_filter(roi, sigma, truncate=3)[8:-8:2, 8:-8:2] for sigma in (1, 2, 4)
+    )
+    fine = _median_deviation(sharp - soft)
+    coarse = _median_deviation(soft - softer)
+    return bool(_LEAST_FINE_DETAIL * softer.mean() < fine < _MOST_FINE_TO_COARSE * coarse)
+
+
+def _oddness(square: Float[np.ndarray, "side side"]) -> float:
+    soft, softer = (ndimage.gaussian_filter(square, sigma) for sigma in (1, 2))
+    tiny = 1e-6 * square.max() + 1e-12
+    slopes = np.hypot(*np.gradient(soft))
+    edges = (np.percentile(slopes, 95) + tiny) / (np.median(abs(soft - softer)) + tiny)
+    count = len(square) // _PATCH
+    patches = (square - soft).reshape(count, _PATCH, count, _PATCH)
+    smooth, textured = np.percentile(np.sqrt(np.mean(patches**2, axis=(1, 3))), [20, 90]) + tiny
+    excesses = edges / _USUAL_EDGES, _USUAL_EVENNESS * textured / smooth
+    dark, bright = np.percentile(softer, [3, 97]) + tiny
+    shading = np.interp(dark / bright, _SHADED_TO_FLAT, [1, 0])
+    return float(shading * np.log(np.maximum(excesses, 1)).sum())
+
+
+def _spectral_peak(image: Float[np.ndarray, "h w"]) -> float:
+    """Of amplitude times frequency, which for skin is level or falls."""
+    side = min(*image.shape, _SPECTRUM_SIDE)
+    square = resize(image, side, side)
+    window, frequencies, bands = _spectrum_layout(side)
+    amplitudes = frequencies * abs(fft.rfft2((square - square.mean()) * window))
+    means = ndimage.mean(amplitudes, bands, np.arange(bands[0, -1])) + 1e-9
+    return float(means.max() / means[: means.argmax() + 1].min())
+
+
+@lru_cache(maxsize=4)
+def _spectrum_layout(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A window, each bin's cycles across the image, and the number of its band."""
+    window = np.outer(np.hanning(side), np.hanning(side)).astype(np.float32)
+    cycles = side * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))
+    octaves = np.log2(np.maximum(cycles, 1) / _FEWEST_CYCLES)
+    return window, cycles, np.floor(_BANDS_PER_OCTAVE * octaves).astype(int)
+
+
+def _median_deviation(values: np.ndarray) -> float:
+    return float(np.median(abs(values - np.median(values))))
