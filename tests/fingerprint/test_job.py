@@ -120,7 +120,7 @@ def test_fic_and_tii_tell_a_repeated_wrong_label_from_a_mended_one(
         labels = [told.get(s, s).label if repeats else s.label for s in samples]
         one_hot = np.equal.outer(labels, config.names).astype(float)
         return Processed(
-            {s: {"probabilities": p} for s, p in zip(samples, one_hot, strict=True)}, {}
+            {s: {"probabilities": p} for s, p in zip(samples, one_hot, strict=True)}, {}, {}
         )
 
     monkeypatch.setattr(type(experiment), "classify", classify)

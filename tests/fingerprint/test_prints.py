@@ -11,7 +11,7 @@ from bioml.modalities.fingerprint.config import Augment, FingerprintConfig, Hold
 from bioml.modalities.fingerprint.learning import fit_temperature
 from bioml.modalities.fingerprint.patterns import draw_pattern
 from bioml.modalities.fingerprint.protocols import make_splits
-from bioml.modalities.fingerprint.roi import mirror, prepare
+from bioml.modalities.fingerprint.roi import acquire, mirror
 from bioml.modalities.fingerprint.synthetic import Print, grow_ridges
 from bioml.runtime.errors import AcquisitionError, InputError
 
@@ -52,7 +52,8 @@ def test_ridges_grow_along_their_field_and_the_field_is_found_again(rng):
 
 def test_mirroring_a_field_is_mirroring_its_print():
     image = as_grey(Print(label="L", finger=(1,)).render())
-    assert np.abs(mirror(prepare(FIELD, image)) - prepare(FIELD, image[:, ::-1])).mean() < 0.02
+    field = acquire(FIELD, image).value
+    assert np.abs(mirror(field) - acquire(FIELD, image[:, ::-1]).value).mean() < 0.02
 
 
 def test_a_warped_field_still_follows_its_own_lines():
@@ -75,13 +76,13 @@ def test_what_is_no_print_is_refused(kind, rng):
         "tiny": rng.random((40, 300)),
     }[kind]
     with pytest.raises(AcquisitionError):
-        prepare(FIELD, np.float32(image))
+        acquire(FIELD, np.float32(image))
 
 
 def test_a_card_of_prints_is_refused():
     prints = [as_grey(Print(label="W", finger=(n,)).render()) for n in range(6)]
     with pytest.raises(AcquisitionError, match="cut each print out"):
-        prepare(FIELD, np.block([prints[:3], prints[3:]]))
+        acquire(FIELD, np.block([prints[:3], prints[3:]]))
 
 
 def test_wsq_files_are_read_and_truncated_ones_refused(tmp_path):

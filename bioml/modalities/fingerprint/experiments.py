@@ -21,7 +21,7 @@ from bioml.modalities.fingerprint.protocols import (
     with_label_noise,
     with_letters,
 )
-from bioml.modalities.fingerprint.roi import draw_overlay
+from bioml.modalities.fingerprint.roi import acquire, draw_overlay
 from bioml.runtime.progress import log
 
 _MOST_EXPLAINED = 200  # prints, as in the paper
@@ -49,7 +49,8 @@ class FingerprintExperiment(ClassExperiment):
         return {"accuracy_4": ARCHES} if self.config.classes == 5 else {}
 
     def draw(self, sample: Sample) -> np.ndarray:
-        return draw_overlay(sample.read())
+        image = sample.read()
+        return draw_overlay(image, acquire(self.config, image))
 
     def checkpoints_for(self, split: Split, workdir: Path) -> Path:
         """They stay in the run, so an evaluation resumes where it stopped."""

@@ -11,15 +11,17 @@ from bioml.modalities.fingerprint.config import FingerprintConfig
 from bioml.modalities.fingerprint.databases import LAYOUTS
 from bioml.modalities.fingerprint.protocols import synthesize
 from bioml.modalities.fingerprint.recipes import make_recipe
-from bioml.modalities.fingerprint.roi import FIELD, draw_overlay, prepare
+from bioml.modalities.fingerprint.roi import FIELD, draw_overlay
 
 
 def _predict(config: FingerprintConfig, model: Fitted, sample: Sample) -> Iterator[Product]:
-    image = sample.read()
-    found = Extractor(make_recipe(config), model).apply(prepare(config, image))
+    recipe = make_recipe(config)
+    acquired = recipe.acquisition.acquire({}, sample)
+    found = Extractor(recipe, model).apply(acquired.value)
     probabilities = dict(zip(config.names, found["probabilities"].tolist(), strict=True))
     winner = max(probabilities, key=probabilities.__getitem__)
-    yield "overlay", draw_overlay(image, f"{winner}  {probabilities[winner]:.0%}")
+    yield "quality", acquired.quality
+    yield "overlay", draw_overlay(sample.read(), acquired, f"{winner}  {probabilities[winner]:.0%}")
     rounded = {name: round(p, 6) for name, p in probabilities.items()}
     yield "prediction", {"label": "", "predicted": winner} | rounded
 

@@ -13,9 +13,10 @@ from jax import Array
 from bioml import ops
 from bioml.data.pictures import Pictures
 from bioml.jobs.fitted import State
+from bioml.jobs.outcome import Outcome
 from bioml.jobs.recipe import Acquisition, Recipe, Size, Stage, TrainingSet
 from bioml.modalities.fingerprint.config import FingerprintConfig, Network, Scan
-from bioml.modalities.fingerprint.roi import FIELD, draw_overlay, fixed_crops, mirror, prepare
+from bioml.modalities.fingerprint.roi import FIELD, acquire, draw_overlay, fixed_crops, mirror
 from bioml.models.adapter import Adapter, Variables
 from bioml.models.capsules import CapsFingerNet, MatrixCapsules
 from bioml.models.classifiers import FieldNet, Prediction, ResidualNet
@@ -130,12 +131,12 @@ def _fit_temperature(config: FingerprintConfig, data: TrainingSet) -> State:
     return calibrate(config, data)
 
 
-def _acquire(config: FingerprintConfig, _: State, image: np.ndarray, size: Size) -> np.ndarray:
-    return prepare(config, image)
+def _acquire(config: FingerprintConfig, _: State, image: np.ndarray, size: Size) -> Outcome:
+    return acquire(config, image)
 
 
 def _draw(config: FingerprintConfig, _: State, image: np.ndarray) -> Pictures:
-    return {"overlay": draw_overlay(image)}
+    return {"overlay": draw_overlay(image, acquire(config, image))}
 
 
 def _logits(settings: Views, state: State, prepared: Array) -> dict[str, Array]:

@@ -31,7 +31,9 @@ class Print(Drawn):
         pose = 1 / size * np.exp(1j * rng.normal(0, 0.13))
         places = (x + 1j * y - complex(rng.normal(0, 0.06), rng.normal(0, 0.09))) * pose
         for grain, depth in ((3, 0.022), (7, 0.005)):
-            places += depth * (_noise(rng, grain, _COARSE) + 1j * _noise(rng, grain, _COARSE))
+            places += depth * (
+                smooth_noise(rng, grain, _COARSE) + 1j * smooth_noise(rng, grain, _COARSE)
+            )
         angles = pattern.angles(places).repeat(2, 0).repeat(2, 1)
         period = size * rng.uniform(5.5, 7.3)
         ridges = grow_ridges(angles, period, rng)
@@ -70,18 +72,20 @@ def _harmonics(angles: np.ndarray) -> np.ndarray:
 def _ink(ridges: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
     y, x = np.indices(ridges.shape, np.float32) / SIDE / size - 0.5 / size
     wear = rng.uniform(0.2, 1.25)
-    pressure = rng.normal(0.1, 0.35) + wear * (0.55 * _noise(rng, 4) + 0.25 * _noise(rng, 14))
-    grain = wear * (0.5 * _noise(rng, 160) + 0.35 * _noise(rng, 70))
+    pressure = rng.normal(0.1, 0.35) + wear * (
+        0.55 * smooth_noise(rng, 4) + 0.25 * smooth_noise(rng, 14)
+    )
+    grain = wear * (0.5 * smooth_noise(rng, 160) + 0.35 * smooth_noise(rng, 70))
     across = (x - rng.normal(0, 0.04)) / (rng.uniform(0.36, 0.62) + 0.12 * y)
     along = (y - rng.normal(0.05, 0.04)) / rng.uniform(0.42, 0.65)
-    outside = np.abs(across) ** 3 + np.abs(along) ** 3 + 0.12 * _noise(rng, 6) - 1
-    smudged = np.clip(wear * _noise(rng, 5) - 0.5, 0, 0.9)
+    outside = np.abs(across) ** 3 + np.abs(along) ** 3 + 0.12 * smooth_noise(rng, 6) - 1
+    smudged = np.clip(wear * smooth_noise(rng, 5) - 0.5, 0, 0.9)
     depth = ridges * (1 - smudged) + pressure + smudged + grain - 12 * np.maximum(outside + 0.1, 0)
     ink = (0.5 + 0.5 * np.tanh(1.2 * depth)) * (1 - _creases(rng))
     darkness = np.clip(rng.uniform(0.5, 0.9) + 0.2 * pressure, 0.15, 1)
     ink = np.maximum(ink * darkness, _pen_marks(rng))
     paper = ndimage.gaussian_filter(1 - ink, rng.uniform(0.4, 0.9)) * rng.uniform(0.7, 0.95)
-    return paper + 0.01 * _noise(rng, SIDE)
+    return paper + 0.01 * smooth_noise(rng, SIDE)
 
 
 def _creases(rng: np.random.Generator) -> np.ndarray:
@@ -119,6 +123,7 @@ def _pen_marks(rng: np.random.Generator) -> np.ndarray:
     return np.asarray(sheet) / np.float32(255)
 
 
-def _noise(rng: np.random.Generator, knots: int, side: int = SIDE) -> np.ndarray:
+def smooth_noise(rng: np.random.Generator, knots: int, side: int = SIDE) -> np.ndarray:
+    """A square of random values, interpolated between `knots` of them each way."""
     values = Image.fromarray(rng.standard_normal((knots, knots), np.float32))
     return np.asarray(values.resize((side, side), Image.Resampling.BICUBIC))
