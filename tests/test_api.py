@@ -133,7 +133,7 @@ def test_volumes_in_memory():
         own = bioml.fit(config, samples, plugin=Voxels()).evaluate().metrics
     overlap = np.sum(found.volumes["mask"] & masks[0])
     assert 2 * overlap / (found.volumes["mask"].sum() + masks[0].sum()) > 0.7
-    assert found.tables["pores"].dtype.names == ("x", "y", "z", "voxels")
+    assert found.tables["pores"].dtype.names[:4] == ("x", "y", "z", "voxels")
     assert own["counts"]["true_voxels"] == masks[1].sum()
 
 

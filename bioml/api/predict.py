@@ -16,7 +16,9 @@ import numpy as np
 from bioml.api import migrations
 from bioml.api.model import Model
 from bioml.data.images import write_png
+from bioml.data.pictures import Print
 from bioml.data.samples import Sample
+from bioml.data.volume_outputs import VolumeOutput
 from bioml.jobs.job import Job, Product, Table
 from bioml.jobs.outcome import attempt
 from bioml.jobs.quality import Quality
@@ -154,7 +156,9 @@ class _Index:
 def _write(products: Iterator[Product], folder: Path) -> _Written:
     row = quality = None
     for name, value in products:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, Print):
+            value.write(folder / f"{name}.png")
+        elif isinstance(value, np.ndarray):
             write_png(folder / f"{name}.png", value)
         elif isinstance(value, Quality):
             quality = value
@@ -163,12 +167,8 @@ def _write(products: Iterator[Product], folder: Path) -> _Written:
         elif isinstance(value, dict):
             row = value
         else:
-            import tifffile
-
-            options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}}
-            with tifffile.TiffWriter(folder / f"{name}.tif") as file:
-                for plane in value:
-                    file.write(plane, photometric="minisblack", metadata=None, **options)
+            assert isinstance(value, VolumeOutput)
+            value.write(folder, name)
     return _Written(folder, row, quality)
 
 

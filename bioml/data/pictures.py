@@ -1,6 +1,9 @@
 """Pictures for reports and for `predict`."""
 
+from pathlib import Path
+
 import numpy as np
+from PIL import Image
 
 from bioml.data.images import to_picture
 
@@ -26,3 +29,18 @@ def draw_template(template: np.ndarray) -> np.ndarray:
     levels = np.linspace(1, -1, 129)[:, None]
     bars = (levels * heights >= 0) & (np.abs(levels) <= np.abs(heights))
     return np.repeat(to_picture(0.95 - 0.75 * bars), _MOST_BARS // len(heights), axis=1)
+
+
+class Print(np.ndarray):
+    """A picture whose file states its resolution."""
+
+    dpi: int
+
+    @classmethod
+    def of(cls, picture: np.ndarray, dpi: int) -> "Print":
+        own = picture.view(cls)
+        own.dpi = dpi
+        return own
+
+    def write(self, path: Path) -> None:
+        Image.fromarray(self).save(path, dpi=(self.dpi, self.dpi))

@@ -1,10 +1,11 @@
 """Each format of volume as a stack of grey planes, in the order in which they lie on disk."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +13,48 @@ from bioml.data.channels import is_grey, luma, on_black
 from bioml.data.folders import report_skipped, series_name, slice_files
 from bioml.data.formats import IMAGE_SUFFIXES, NIFTI_SUFFIXES, TIFF_SUFFIXES, advice
 from bioml.data.images import read_pixels
+from bioml.data.units import micrometres
 from bioml.runtime.errors import AcquisitionError
 
 if TYPE_CHECKING:
     from bioml.data.tiffs import Tiff
 
+_NO_SPACING = (math.nan,) * 3
+# Writers fill in 1 mm, or 72 to 300 dpi, where they know nothing. No OCT voxel is that large.
+_PLACEHOLDER = 80  # micrometres
+
 
 class Stack(NamedTuple):
-    """`shape` counts planes, rows and columns. `axes` says which axis of the file each is."""
+    """`shape` counts planes, rows and columns. `axes` says which axis of the file each is.
+
+    Attributes:
+        spacing: In micrometres along each axis of the file; nan where it does not say.
+        array: The whole of it, if that is in memory.
+        nifti: Its header, if it is a NIfTI file.
+    """
 
     shape: tuple[int, ...]
     plane: Callable[[int], np.ndarray]
     axes: tuple[int, ...] = (0, 1, 2)
+    spacing: tuple[float, ...] = _NO_SPACING
+    array: np.ndarray | None = None
+    nifti: Any = None
+
+    @property
+    def file_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[self.axes.index(axis)] for axis in range(3))
+
+    def with_spacing(self, sizes: Sequence[float], unit: float = math.nan) -> "Stack":
+        """A `unit` is in micrometres. Without one, the sizes tell millimetres from micrometres."""
+        spacing = np.abs(np.array(sizes, float))
+        if spacing.shape != (3,):
+            return self
+        spacing[spacing == 1] = np.nan  # the placeholder in any unit
+        if math.isnan(unit):
+            unit = 1.0 if np.any(spacing > 1) else 1e3
+        spacing *= unit
+        spacing[(spacing == 0) | (spacing > _PLACEHOLDER)] = np.nan
+        return self._replace(spacing=tuple(spacing.tolist()))
 
 
 def open_stack(path: Path, resources: ExitStack) -> Stack:
@@ -50,6 +81,10 @@ def open_stack(path: Path, resources: ExitStack) -> Stack:
             f"{path.name}: unreadable file in no known format: "
             "save the volume as .npy, NIfTI, a multi-page TIFF or a folder of PNG images"
         ) from None
+
+
+def memory_stack(array: np.ndarray, axes: tuple[int, ...] = (0, 1, 2)) -> Stack:
+    return array_stack(array.shape, array.__getitem__, axes)._replace(array=array)
 
 
 def array_stack(
@@ -115,8 +150,13 @@ def _nifti_stack(path: Path) -> Stack:
 
     is_second_version, _ = nibabel.Nifti2Image.path_maybe_image(path)
     image_class = nibabel.Nifti2Image if is_second_version else nibabel.Nifti1Image
-    proxy = image_class.from_filename(path, keep_file_open=True).dataobj
-    return array_stack(proxy.shape, lambda index: np.asarray(proxy[index]), (2, 1, 0))
+    image = image_class.from_filename(path, keep_file_open=True)
+    proxy = image.dataobj
+    stack = array_stack(proxy.shape, lambda index: np.asarray(proxy[index]), (2, 1, 0))
+    if proxy.shape[:3] != stack.file_shape:
+        return stack
+    unit = micrometres(image.header.get_xyzt_units()[0])
+    return stack._replace(nifti=image.header).with_spacing(image.header.get_zooms()[:3], unit)
 
 
 def _tiff_stack(path: Path, tiff: "Tiff") -> Stack:
@@ -134,7 +174,7 @@ def _tiff_stack(path: Path, tiff: "Tiff") -> Stack:
         parts = [luma(read(n * channels + channel)) for channel in range(channels)]
         return parts[0] if channels == 1 else _one_channel(np.dstack(parts))
 
-    return Stack((len(tiff) // channels, *plane(0).shape), plane)
+    return Stack((len(tiff) // channels, *plane(0).shape), plane).with_spacing(tiff.spacing, 1.0)
 
 
 def _colours_are_for_display(tiff: "Tiff") -> bool:

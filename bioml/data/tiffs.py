@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from bioml.data.channels import is_grey, on_black, white_level
+from bioml.data.units import micrometres
 from bioml.runtime.errors import UnreadableError
 
 # For each value of the Orientation tag: whether to transpose, then the steps of rows and columns.
@@ -105,6 +107,21 @@ class Tiff:
         raise UnreadableError(
             f"it is a hyperstack of {sizes} planes: save one channel of one time point"
         )
+
+    @property
+    def spacing(self) -> list[float]:
+        """Micrometres between planes, rows and columns, as ImageJ or OME states them; or nan."""
+        if self.file.is_ome:
+            ome = ElementTree.fromstring(self.file.ome_metadata or "")
+            pixels = ome.findall(".//{*}Pixels")[0].attrib
+            sizes = [float(pixels.get(f"PhysicalSize{axis}", "nan")) for axis in "ZYX"]
+            units = [pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "ZYX"]
+        else:
+            imagej = self.file.imagej_metadata or {}
+            densities = self.first.get_resolution()[::-1]
+            sizes = [imagej.get("spacing", math.nan), *(1 / (own or math.nan) for own in densities)]
+            units = [imagej.get(f"{axis}unit") or imagej.get("unit", "") for axis in "zyx"]
+        return [size * micrometres(unit) for size, unit in zip(sizes, units, strict=True)]
 
     def check_complete(self) -> None:
         """tifffile reads a file that was cut short as one with fewer pages."""

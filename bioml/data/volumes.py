@@ -5,8 +5,8 @@ Axes are named y (the B-scan), z (depth) and x (the column).
 
 import math
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from natsort import natsorted
 from bioml.data.folders import is_hidden, is_loop, report_skipped, slice_files
 from bioml.data.formats import TIFF_SUFFIXES, VOLUME_SUFFIXES
 from bioml.data.samples import Encoded, as_array
-from bioml.data.stacks import Stack, array_stack, open_stack
+from bioml.data.stacks import Stack, memory_stack, open_stack
 from bioml.runtime.errors import AcquisitionError
 
 Axes = Literal["yzx", "yxz", "zyx", "zxy", "xyz", "xzy"]
@@ -32,32 +32,70 @@ class Volume(NamedTuple):
 
 
 @contextmanager
-def open_volume(path: Path | np.ndarray | Encoded, axes: Axes = "yzx") -> Iterator[Volume]:
-    """A folder of images, a multi-page TIFF, NIfTI or `.npy`. `axes` names the array's axes."""
+def open_volume(source: Path | np.ndarray | Encoded, axes: Axes = "yzx") -> Iterator[Volume]:
+    """A file, a folder of B-scans or an array. `axes` names the array's axes."""
     with ExitStack() as resources:
-        if isinstance(path, Path):
-            with _as_failure(path):
-                stack = open_stack(path, resources)
-        else:
-            array = as_array(path)
-            stack = array_stack(array.shape, array.__getitem__, tuple(map(axes.index, "yzx")))
-            path = Path("array")
-        if not all(stack.shape):
-            raise AcquisitionError(f"an array of shape {stack.shape} is not a grey volume")
-        if math.prod(stack.shape) > MOST_VOXELS or max(stack.shape) > LONGEST_SIDE:
-            raise AcquisitionError(
-                f"shape {stack.shape} is over the limit of {MOST_VOXELS:,} voxels "
-                f"and {LONGEST_SIDE} a side: crop it"
-            )
-        order = [stack.axes.index(axes.index(name)) for name in "yzx"]
-        planes = _checked_planes(path, stack)
-        bscans: Iterator[np.ndarray]
-        if order[0] == 0:
-            bscans = (plane.T if order[1] == 2 else plane for plane in planes)
-        else:
-            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
-            bscans = _reordered(planes, stack.shape, order, scratch)
-        yield Volume(tuple(stack.shape[axis] for axis in order), bscans)
+        yield as_volume(open_planes(source, resources), axes, resources)
+
+
+def open_planes(source: Path | np.ndarray | Encoded, resources: ExitStack) -> Stack:
+    """A stack within the limits, whose planes are checked as they are read."""
+    if isinstance(source, Path):
+        path = source
+        with _as_failure(path):
+            stack = open_stack(path, resources)
+    else:
+        path = Path("array")
+        stack = memory_stack(as_array(source))
+    if not all(stack.shape):
+        raise AcquisitionError(f"an array of shape {stack.shape} is not a grey volume")
+    if math.prod(stack.shape) > MOST_VOXELS or max(stack.shape) > LONGEST_SIDE:
+        raise AcquisitionError(
+            f"shape {stack.shape} is over the limit of {MOST_VOXELS:,} voxels "
+            f"and {LONGEST_SIDE} a side: crop it"
+        )
+    return _checked(path, stack)
+
+
+def as_volume(stack: Stack, axes: str, resources: ExitStack) -> Volume:
+    """The B-scans of a stack whose file has these `axes`."""
+    file_order = tuple(map(axes.index, "yzx"))
+    if stack.array is not None:
+        stack = _checked(Path("array"), memory_stack(stack.array, file_order))
+    order = [stack.axes.index(axis) for axis in file_order]
+    planes = map(stack.plane, range(stack.shape[0]))
+    bscans = resources.enter_context(closing(transposed(planes, stack.shape, order)))
+    return Volume(tuple(stack.shape[axis] for axis in order), bscans)
+
+
+def read_block(stack: Stack, planes: range, side: int = LONGEST_SIDE) -> np.ndarray:
+    """The middle `side` x `side` of some planes, with the axes in the file's order."""
+    starts = (max(0, size - side) // 2 for size in stack.shape[1:])
+    middle = tuple(slice(start, start + side) for start in starts)
+    block = np.stack([stack.plane(n)[middle].copy() for n in planes])
+    return block.transpose(np.argsort(stack.axes))
+
+
+def transposed(
+    planes: Iterable[np.ndarray], shape: tuple[int, ...], order: Sequence[int]
+) -> Generator[np.ndarray, None, None]:
+    """The planes of a volume whose axes are put in `order`.
+
+    Where those cut across the given ones, one pass sorts them into scratch files.
+    """
+    if order[0] == 0:
+        yield from (plane.T if order[1] == 2 else plane for plane in planes)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        pieces: list[Path] = []
+        for slab in chunked(planes, max(1, _VOXELS_AT_ONCE // math.prod(shape[1:]))):
+            pieces.append(Path(scratch, f"{len(pieces)}.npy"))
+            np.save(pieces[-1], np.ascontiguousarray(np.stack(slab).transpose(order)))
+        count = shape[order[0]]
+        step = max(1, _VOXELS_AT_ONCE * count // math.prod(shape))
+        for start in range(0, count, step):
+            parts = [np.load(piece, mmap_mode="r")[start : start + step] for piece in pieces]
+            yield from np.concatenate(parts, axis=order.index(0))
 
 
 def find_volumes(path: Path) -> list[Path]:
@@ -121,32 +159,18 @@ def _as_failure(path: Path) -> Iterator[None]:
         yield
     except AcquisitionError:
         raise
-    except Exception as error:  # The three readers have a dozen exceptions for a broken file.
+    except Exception as error:  # The readers have dozens of exceptions for a broken file.
         raise AcquisitionError(f"unreadable or truncated file {path.name}: {error}") from None
 
 
-def _checked_planes(path: Path, stack: Stack) -> Iterator[np.ndarray]:
-    for n in range(stack.shape[0]):
+def _checked(path: Path, stack: Stack) -> Stack:
+    def plane(n: int) -> np.ndarray:
         with _as_failure(path):
-            plane = stack.plane(n)
-        if plane.shape != stack.shape[1:]:
-            raise AcquisitionError(f"slice {n} is {plane.shape}, but slice 0 is {stack.shape[1:]}")
-        kind = plane.dtype.kind
-        if kind not in "buif" or (kind == "f" and not np.isfinite(plane).all()):
-            raise AcquisitionError(f"slice {n} holds values that are not finite real numbers")
-        yield np.array(plane, plane.dtype.newbyteorder("="))
+            pixels = stack.plane(n)
+        if pixels.shape != stack.shape[1:]:
+            raise AcquisitionError(f"slice {n} is {pixels.shape}, but slice 0 is {stack.shape[1:]}")
+        if pixels.dtype.kind not in "buif":
+            raise AcquisitionError(f"slice {n} holds no real numbers: save their magnitudes")
+        return np.array(pixels, pixels.dtype.newbyteorder("="))
 
-
-def _reordered(
-    planes: Iterator[np.ndarray], shape: tuple[int, ...], order: list[int], scratch: Path
-) -> Iterator[np.ndarray]:
-    """Where B-scans are scattered through the file, one pass sorts them into scratch files."""
-    pieces: list[Path] = []
-    for slab in chunked(planes, max(1, _VOXELS_AT_ONCE // math.prod(shape[1:]))):
-        pieces.append(scratch / f"{len(pieces)}.npy")
-        np.save(pieces[-1], np.ascontiguousarray(np.stack(slab).transpose(order)))
-    count = shape[order[0]]
-    step = max(1, _VOXELS_AT_ONCE * count // math.prod(shape))
-    for start in range(0, count, step):
-        parts = [np.load(piece, mmap_mode="r")[start : start + step] for piece in pieces]
-        yield from np.concatenate(parts, axis=order.index(0))
+    return stack._replace(plane=plane)

@@ -108,17 +108,18 @@ def test_padding_a_bscan_changes_nothing():
         np.testing.assert_allclose(within[..., :133], alone, atol=1e-4)
 
 
-def test_scans_of_many_sizes_share_their_compiled_code(rng):
+def test_scans_of_many_sizes_share_their_compiled_code():
     model, compiled = bioml.load("builtin:oct"), []
-    model.predict(rng.integers(0, 99, (5, 140, 131), np.uint8))
+    scan = np.stack([bscan for bscan, _ in Phantom(shape=(9, 201, 167)).bscans()])
+    model.predict(scan[:5, :140, :131])
 
     def note(event, *_, **__):
         compiled.extend([event] * event.endswith("backend_compile_duration"))
 
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
-        for shape in ((9, 155, 150), (3, 201, 167)):
-            model.predict(rng.integers(0, 99, shape, np.uint8))
+        model.predict(scan[:, :155, :150])
+        model.predict(scan[:3])
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     assert compiled == []

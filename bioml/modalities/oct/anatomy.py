@@ -4,6 +4,8 @@ Lengths are in voxels. Levels are natural logarithms of intensity over the scann
 the epidermis of a faint real scan is near 0.7, its dermis near 2.4 and its surface near 4.5.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
@@ -15,14 +17,54 @@ Map = Float[np.ndarray, "y x"]
 Anatomy = dict[str, np.ndarray]
 
 
+class Build(NamedTuple):
+    """How a finger differs from the usual one. All but the last two are factors.
+
+    Attributes:
+        surface: Is added to the levels of the surface's and the glass's reflections.
+        healed: Whether the dermis keeps its ridges below a scar.
+    """
+
+    epidermis: float = 1.0
+    period: float = 1.0
+    ducts: float = 1.0
+    lean: float = 1.0
+    spacing: float = 1.0
+    surface: float = 0.0
+    healed: bool = False
+
+
+_USUAL = Build()
+
+
+def draw_build(rng: np.random.Generator) -> Build:
+    """The ranges cover what resampling leaves of other fingers and scanners."""
+    size = rng.uniform(0.7, 1.5)
+    return Build(
+        epidermis=rng.uniform(0.8, 1.15),
+        period=size * rng.uniform(0.85, 1.15),
+        ducts=size * rng.uniform(0.8, 1.2),
+        lean=rng.uniform(0.5, 1.6),
+        spacing=size * rng.uniform(0.8, 1.2),
+        surface=rng.uniform(-1, 1),
+        healed=True,
+    )
+
+
 def make_anatomy(
-    rng: np.random.Generator, shape: tuple[int, int, int], *, faint: bool, glands: bool
+    rng: np.random.Generator,
+    shape: tuple[int, int, int],
+    *,
+    faint: bool,
+    glands: bool,
+    build: Build = _USUAL,
 ) -> Anatomy:
     """Maps of the skin's layers, of how brightly they show, and of each column's nearest gland."""
     y, x = np.indices((shape[0], shape[2]), np.float32)
-    ridge, phase = _ridges(rng, y, x)
+    ridge, phase = _ridges(rng, y, x, build.period)
     scar = _scar(rng, y, x)
     valley = (1 - ridge) * (1 - scar) + scar * (0.5 + 0.4 * np.tanh(_field(rng, y.shape, 4)))
+    deep_valley = 1 - ridge if build.healed else valley
     glass, lift = _glass_and_lift(rng, y, x, shape[1])
     sunk = rng.uniform(3, 10) * valley ** rng.uniform(1, 2.5)
     gap = np.maximum(lift + sunk, 0)
@@ -37,9 +79,9 @@ def make_anatomy(
     papillae = rng.uniform(0, 3) * np.cos(2 * phase)
     papillae = papillae + rng.uniform(0.5, 2.5) * _field(rng, y.shape, 7)
     thickness = (
-        rng.uniform(28, 44 if faint else 52)
+        build.epidermis * rng.uniform(28, 44 if faint else 52)
         + 2 * _field(rng, y.shape, 80)
-        + rng.uniform(-3, 5) * valley
+        + rng.uniform(-3, 5) * deep_valley
     )
     gland_sites = ridge * (lift < 40) if glands else np.zeros_like(ridge)
     maps = {
@@ -54,15 +96,17 @@ def make_anatomy(
         "dermis": (
             rng.uniform(1.3, 2.5)
             + rng.uniform(0.2, 0.7) * _field(rng, y.shape, 6)
-            - rng.uniform(0, 1.5) * valley**4
+            - rng.uniform(0, 1.5) * deep_valley**4
         ),
         "shadow": rng.uniform(0.3, 1.0) * _field(rng, y.shape, rng.uniform(4, 8)),
         **{f"mottle{n}": _field(rng, y.shape, rng.uniform(3, 7)) for n in range(4)},
-        **_glands(rng, gland_sites, y, x, faint),
+        **_glands(rng, gland_sites, y, x, faint, build),
     }
     if rng.random() < 0.15:
         maps["glass_level"] -= 30  # a contactless scanner
         maps["surface_level"] += 1.2 * np.exp(-gap / 2)
+    maps["glass_level"] += build.surface
+    maps["surface_level"] += build.surface
     return {name: value.astype(np.float32) for name, value in maps.items()}
 
 
@@ -75,11 +119,11 @@ def _field(rng: np.random.Generator, shape: tuple[int, ...], scale: float) -> Ma
     return resize(smooth, *np.multiply(smooth.shape, step))[: shape[0], : shape[1]]
 
 
-def _ridges(rng: np.random.Generator, y: Map, x: Map) -> tuple[Map, Map]:
+def _ridges(rng: np.random.Generator, y: Map, x: Map, period: float) -> tuple[Map, Map]:
     """Rings about a core; 1 on a crest and 0 in a valley."""
     core = np.array(y.shape) / 2 + rng.normal(0, 300, 2)
     distance = np.hypot((y - core[0]) * rng.uniform(0.75, 1.2), x - core[1])
-    phase = 2 * np.pi * distance / rng.uniform(42, 75) + 1.2 * _field(rng, y.shape, 130)
+    phase = 2 * np.pi * distance / (period * rng.uniform(42, 75)) + 1.2 * _field(rng, y.shape, 130)
     return (1 + np.cos(phase)) / 2, phase
 
 
@@ -109,13 +153,15 @@ def _glass_and_lift(rng: np.random.Generator, y: Map, x: Map, depth: int) -> tup
     return np.maximum(glass, 8), lift
 
 
-def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -> Anatomy:
+def _glands(
+    rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool, build: Build
+) -> Anatomy:
     """For every column, the shape of the nearest duct. They stand apart, along the crests."""
     crests = np.argwhere((ridge > 0.9) & (rng.random(y.shape) < 0.1))
     # A gland that is mostly outside the scan would leave a sliver of mask with nothing to see.
     margin = np.minimum(5, np.array(y.shape) // 4)
     crests = crests[np.all((crests >= margin) & (crests < y.shape - margin), axis=1)]
-    spacing = rng.uniform(32, 55)
+    spacing = build.spacing * rng.uniform(32, 55)
     places = [(-1e4, -1e4)]  # One gland far outside, so that every column has a nearest.
     taken = np.zeros(y.shape, bool)
     for row, column in rng.permutation(crests):
@@ -129,12 +175,12 @@ def _glands(rng: np.random.Generator, ridge: Map, y: Map, x: Map, faint: bool) -
     per_gland = {
         "y": np.array(places)[:, 0],
         "x": np.array(places)[:, 1],
-        "lean_y": np.clip(rng.normal(0, 0.08) + rng.normal(0, 0.12, count), -0.4, 0.4),
-        "lean_x": np.clip(rng.normal(0, 0.12) + rng.normal(0, 0.14, count), -0.5, 0.5),
-        "coil": rng.uniform(0.8, 2.6, count),
+        "lean_y": build.lean * np.clip(rng.normal(0, 0.08) + rng.normal(0, 0.12, count), -0.4, 0.4),
+        "lean_x": build.lean * np.clip(rng.normal(0, 0.12) + rng.normal(0, 0.14, count), -0.5, 0.5),
+        "coil": build.ducts * rng.uniform(0.8, 2.6, count),
         "turns": rng.uniform(0.55, 1.0, count),
         "twist": rng.uniform(0, 2 * np.pi, count),
-        "width": rng.uniform(2.4, 3.4) * rng.uniform(0.88, 1.12, count),
+        "width": build.ducts * rng.uniform(2.4, 3.4) * rng.uniform(0.88, 1.12, count),
         "level": strength * rng.uniform(0.8, 1.3, count),
         "fade": rng.normal(0, 0.4, count).clip(-0.9, 0.9),
         "opening": rng.uniform(-1, 2.5, count).clip(0),

@@ -4,23 +4,24 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Shaped
 from more_itertools import chunked, consume, mark_ends
 from scipy import ndimage
 
-Mask = Bool[np.ndarray, "z x"]
+Mask = Shaped[np.ndarray, "z x"]  # Its background is 0.
 
 _PLANES_AT_ONCE = 48
 LONGEST = 240  # planes; a longer component is cut, which bounds the memory
 
 
 class Component(NamedTuple):
-    """A connected component's centroid and size, in voxels."""
+    """A connected component's centroid and size, in voxels, and the mean of its values."""
 
     x: float
     y: float
     z: float
     voxels: int
+    level: float
 
 
 def large_components(
@@ -45,11 +46,12 @@ def large_components(
         if not is_last and len(window) < LONGEST:
             ended[labels[-1]] = False
         large = ended & (sizes >= smallest)
-        sums = np.stack([np.bincount(label, axis, count + 1) for axis in (x, y + first, z)], axis=1)
-        centroids = sums[large] / sizes[large, None]
-        for row, size in zip(centroids.tolist(), sizes[large].tolist(), strict=True):
-            found.append(Component(x=row[0], y=row[1], z=row[2], voxels=size))
-        decided.ravel()[places[large[label]]] = True
+        values = window.ravel()[places]
+        sums = [np.bincount(label, own, count + 1) for own in (x, y + first, z, values)]
+        means = np.stack(sums, axis=1)[large] / sizes[large, None]
+        for row, size in zip(means.tolist(), sizes[large].tolist(), strict=True):
+            found.append(Component(x=row[0], y=row[1], z=row[2], voxels=size, level=row[3]))
+        decided.ravel()[places[large[label]]] = values[large[label]]
         window.ravel()[places[ended[label]]] = False
         done = y[~ended[label]].min(initial=len(window))  # the first plane of an open component
         yield from decided[:done]
@@ -62,3 +64,8 @@ def components(masks: Iterable[Mask]) -> list[Component]:
     found: list[Component] = []
     consume(large_components(masks, found))
     return found
+
+
+def pore_places(glands: Iterable[Component]) -> np.ndarray:
+    """Each centroid's (x, y)."""
+    return np.array([(gland.x, gland.y) for gland in glands], float).reshape(-1, 2)

@@ -5,11 +5,13 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from bioml.data.volumes import Axes
+from bioml.modalities.oct.form import COARSEST, FINEST
 from bioml.modalities.oct.phantom import Shape
 from bioml.runtime.config import RunConfig, Settings, because
 from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=16, le=256, multiple_of=4)]
+Micrometres = Annotated[float, Field(ge=FINEST, le=COARSEST)]
 
 
 class Network(Settings):
@@ -39,13 +41,24 @@ class Glands(Settings):
     smallest: Literal["auto"] | Annotated[int, Field(ge=1)] = 120
 
 
+class Outputs(Settings):
+    """Whether `predict` also gives the probability volume, and its fingerprints' resolution."""
+
+    probabilities: bool = False
+    dpi: int = Field(default=500, ge=100, le=5000)
+
+
 class Phantoms(Settings):
-    """How many of each split, and their shape. Test phantoms are all faint."""
+    """How many of each split, and their shape. Test phantoms are all faint.
+
+    `varied` is the share that are drawn from far wider ranges of fingers and scanners.
+    """
 
     train: int = Field(default=24, ge=1, le=5000)
     val: int = Field(default=3, ge=0, le=5000)
     test: int = Field(default=8, ge=1, le=5000)
     shape: Shape = (96, 160, 256)
+    varied: float = Field(default=0.0, ge=0, le=1)
 
 
 class Folds(Settings):
@@ -54,19 +67,27 @@ class Folds(Settings):
 
 class OctConfig(RunConfig):
     JOB: ClassVar = "locate"
-    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"axes", "synthetic", "protocol"}
+    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {
+        "spacing",
+        "outputs",
+        "synthetic",
+        "protocol",
+    }
     TRAINING_KEYS: ClassVar = frozenset({"training", "blocks", "init_from"})
-    ADJUSTABLE_KEYS: ClassVar = frozenset({"glands"})
+    ADJUSTABLE_KEYS: ClassVar = frozenset({"adapt", "axes", "glands"})
     PATH_KEYS: ClassVar = (*RunConfig.PATH_KEYS, "init_from")
     PLUGIN_KEYS: ClassVar = {"network.kind": "light"}
 
     modality: Literal["oct"] = "oct"
-    axes: Axes = "yzx"
+    adapt: bool = False
+    axes: Literal["auto"] | Axes = "auto"
+    spacing: tuple[Micrometres, Micrometres, Micrometres] | None = None
     synthetic: Phantoms = Phantoms()
     protocol: Folds = Folds()
     band: Band = Band()
     network: Network = Network()
     glands: Glands = Glands()
+    outputs: Outputs = Outputs()
     blocks: Blocks = Blocks()
     training: Training = Training()
     init_from: str | None = None

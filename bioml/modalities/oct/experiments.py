@@ -14,7 +14,7 @@ from bioml.evaluation.locating import Counts, count_matches
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.locate import LocatingExperiment
 from bioml.modalities.oct.baseline import fit_frangi
-from bioml.modalities.oct.components import Component, components
+from bioml.modalities.oct.components import components, pore_places
 from bioml.modalities.oct.config import OctConfig
 from bioml.modalities.oct.findings import Findings
 from bioml.modalities.oct.scans import Slice, open_scan
@@ -45,7 +45,7 @@ class OctExperiment(LocatingExperiment):
         marked = [scan.mask for scan in bands if len(scan.gland_columns)]
         if not marked:
             raise InputError(
-                f"{self.source}: no mask marks a gland near the surface: check 'axes' and the masks"
+                f"{self.source}: no mask marks a gland near the surface: check the masks"
             )
         sizes = [gland.voxels for mask in marked[:_SCANS_FOR_SIZE] for gland in components(mask)]
         states = {"glands": {"voxels": np.array([np.median(sizes)], np.int32)}}
@@ -78,10 +78,10 @@ class OctExperiment(LocatingExperiment):
 
         with open_scan(sample, self.config) as scan:
             if marked is not None:
-                _require_inside(sample, marked, scan.shape)
+                _require_inside(sample, marked, scan.form.shape)
             glands = components(true_masks(findings.masks(scan)))
-        true = _places(glands) if marked is None else marked
-        found = _places(findings.pores)
+        true = pore_places(glands) if marked is None else scan.form.on_grid(marked)
+        found = findings.pores
         points = len(true), len(found), count_matches(found, true, PORE_RADIUS)
         return Counts._make((*voxels.tolist(), *points, 0)), findings.pictures(true)
 
@@ -94,7 +94,3 @@ def _require_inside(sample: Sample, points: np.ndarray, shape: tuple[int, ...]) 
             f"outside its scan: x must be the column, up to {columns}, "
             f"and y the B-scan, up to {bscans}"
         )
-
-
-def _places(components: list[Component]) -> np.ndarray:
-    return np.array([(c.x, c.y) for c in components], float).reshape(-1, 2)

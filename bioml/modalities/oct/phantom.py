@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field, NonNegativeInt
 
-from bioml.modalities.oct.anatomy import make_anatomy
+from bioml.modalities.oct.anatomy import Build, draw_build, make_anatomy
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import staged
@@ -30,17 +30,26 @@ Shape = tuple[
 
 
 class Phantom(Settings):
-    """`faint` keeps to the levels of the faintest real scans; otherwise they vary widely."""
+    """`faint` keeps to the levels of the faintest real scans; otherwise they vary widely.
+
+    `varied` draws the finger's build and the scanner's optics from far wider ranges.
+    """
 
     seed: NonNegativeInt | tuple[NonNegativeInt, ...] = 0
     shape: Shape = (1400, 500, 1800)
     faint: bool = True
     glands: bool = True
+    varied: bool = False
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Models know their phantoms by a hash of the repr, which must stay as it is."""
+        return (pair for pair in super().__repr_args__() if pair != ("varied", False))
 
     def bscans(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each eight-bit B-scan, and its mask."""
         rng = np.random.default_rng(self.seed)
-        anatomy = make_anatomy(rng, self.shape, faint=self.faint, glands=self.glands)
+        build = draw_build(rng) if self.varied else Build()
+        anatomy = make_anatomy(rng, self.shape, faint=self.faint, glands=self.glands, build=build)
         scanner = {
             "gain": rng.uniform(16, 19) if self.faint else rng.uniform(12, 28),
             "floor": 3.0 if self.faint else rng.uniform(0, 20),
@@ -53,6 +62,8 @@ class Phantom(Settings):
             "mottle": rng.uniform(0.03, 0.16),
             "tremor": rng.uniform(0, 0.6),
         }
+        if self.varied:
+            scanner |= _other_optics(rng)
         key = jax.random.key(rng.integers(2**31))
         speckle = _first_speckle(key, self.shape[1:])
         scanner = jax.device_put(scanner)
@@ -61,6 +72,20 @@ class Phantom(Settings):
         for y in range(self.shape[0]):
             speckle, bscan, mask = _draw(names, maps[y], scanner, speckle, key, y)
             yield np.asarray(bscan), np.asarray(mask)
+
+
+def _other_optics(rng: np.random.Generator) -> dict[str, float]:
+    """`contrast` is the speckle's: averaging and resampling lower it."""
+    return {
+        "grain_y": rng.uniform(0.3, 2),
+        "grain_x": rng.uniform(0.4, 2.6),
+        "grain_z": rng.uniform(0.3, 1.4),
+        "line": rng.uniform(0.8, 2.8),
+        "fall": rng.uniform(0.015, 0.07),
+        "mottle": rng.uniform(0.03, 0.22),
+        "tremor": rng.uniform(0, 1.2),
+        "contrast": min(1, rng.uniform(0.45, 1.3)),
+    }
 
 
 def write_phantom(phantom: Phantom, path: Path) -> None:
@@ -109,7 +134,10 @@ def _draw(
         field = jax.lax.optimization_barrier(field)
         taps = enumerate(_taps(scanner[grain], radius), -radius)
         field = sum(tap * jnp.roll(field, shift, axis) for shift, tap in taps)
-    above_floor = jnp.maximum(jnp.log(intensity * jnp.mean(field**2, axis=0)), 0)
+    power = jnp.mean(field**2, axis=0)
+    if "contrast" in scanner:
+        power **= scanner["contrast"]
+    above_floor = jnp.maximum(jnp.log(intensity * power), 0)
     grey = scanner["floor"] + scanner["gain"] * above_floor + jax.random.uniform(dither, mask.shape)
     return speckle, jnp.minimum(grey, 255).astype(jnp.uint8), mask
 

@@ -1,22 +1,67 @@
 """Find the skin's surface in a B-scan, and cut out the band below it."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Bool, Float, Int, Real
+from jaxtyping import ArrayLike, Bool, Float, Int, Real, Shaped
 
-from bioml.ops import cheapest_path
+from bioml.ops import bm3d, cheapest_path, estimate_noise
 from bioml.ops.fusion import materialize
 
 ABOVE = 4  # rows of a band that lie above the surface
 _COLUMNS = 8  # A-scans that are averaged into one
-_ARTEFACT_ROWS = 3  # at the top, which are bright in real scans
-_THICKEST_LINE = 15  # rows; what is bright for longer is tissue, not a surface
+ARTEFACT_ROWS = 3  # at the top, which are bright in real scans
+THICKEST_LINE = 15  # rows; what is bright for longer is tissue, not a surface
 _QUIET_PERCENTILE = 5  # of the rows' means: the empty rows above or below the finger
 _SMOOTHED_COLUMNS = 5  # of averaged A-scans, in each of two passes over the surface
+_STEP = 128  # B-scans are padded to multiples of this, so that few shapes are ever compiled.
+
+
+def cut_band(
+    bscan: Shaped[np.ndarray, "z x"], depth: int, *, denoise: bool = False
+) -> tuple[Int[np.ndarray, " x"], Float[np.ndarray, "depth x"]]:
+    """`flatten` for a B-scan of any size, and BM3D if asked."""
+    padded = np.pad(bscan, [(0, -side % _STEP) for side in bscan.shape], "edge")
+    top, band = jax.device_get(_cut_band(depth, denoise, padded, np.array(bscan.shape, np.int32)))
+    return top[: bscan.shape[1]], band[:, : bscan.shape[1]]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _cut_band(depth: int, denoise: bool, bscan: Array, size: Array) -> tuple[Array, Array]:
+    top, band = flatten(bscan, size, depth=depth)
+    if denoise:
+        # Mirrored, the padding has the noise of the scan itself.
+        folded = jnp.arange(band.shape[1]) % (2 * size[1])
+        band = band[:, jnp.minimum(folded, 2 * size[1] - 1 - folded)]
+        # Neighbouring columns share their speckle, which would pass for signal.
+        band = bm3d(band, estimate_noise(band[:, ::3]))
+    return top, band
+
+
+def below(
+    image: Shaped[np.ndarray, "z x"], top: Int[np.ndarray, " x"], depth: int
+) -> Float[np.ndarray, "depth x"]:
+    """Each column's `depth` rows from its `top` on. Outside the image is nan."""
+    rows = top + np.arange(depth)[:, None]
+    taken = np.take_along_axis(image, rows.clip(0, len(image) - 1), axis=0).astype(np.float32)
+    taken[(rows < 0) | (rows >= len(image))] = np.nan
+    return taken
+
+
+def restored(
+    band: Shaped[np.ndarray, "depth x"], top: Int[np.ndarray, " x"], height: int
+) -> Shaped[np.ndarray, "z x"]:
+    """A band back in its B-scan. Outside it is 0."""
+    image = np.zeros((height, len(top)), band.dtype)
+    depths, columns = np.nonzero(band)
+    rows = depths + top[columns]
+    inside = (rows >= 0) & (rows < height)
+    image[rows[inside], columns[inside]] = band[depths[inside], columns[inside]]
+    return image
 
 
 def flatten(
@@ -44,13 +89,13 @@ def flatten(
 
     floor = quietest(coarse)
     noise = quietest(jnp.abs(coarse - floor))
-    signal = jnp.where(measured, coarse - floor, 0).at[:_ARTEFACT_ROWS].set(0)
+    signal = jnp.where(measured, coarse - floor, 0).at[:ARTEFACT_ROWS].set(0)
     surface, skin = find_surface(signal, noise, real_rows, real_columns)
     centres = _COLUMNS * jnp.arange(len(surface)) + (_COLUMNS - 1) / 2
     top = jnp.round(jnp.interp(jnp.arange(columns), centres, surface)).astype(jnp.int32) - ABOVE
     rows = top[None] + jnp.arange(depth)[:, None]
     band = jnp.take_along_axis(pixels, rows.clip(0, height - 1), axis=0) - floor
-    band = jnp.where((rows >= _ARTEFACT_ROWS) & (rows < height) & ~jnp.isnan(band), band, 0)
+    band = jnp.where((rows >= ARTEFACT_ROWS) & (rows < height) & ~jnp.isnan(band), band, 0)
     on_skin = jnp.repeat(skin, _COLUMNS)[:columns] & (jnp.arange(columns) < width)
     power = jnp.sum(jnp.mean(band**2, axis=0) * on_skin) / jnp.maximum(on_skin.sum(), 1)
     return top, jnp.where(power > 0, band * jax.lax.rsqrt(power), 0)
@@ -69,7 +114,7 @@ def find_surface(
     """
     real = real_rows[:, None] & real_columns[None]
     smooth = jnp.maximum(_mean(_mean(image * real, -1, 1) * real, -1, 1), 0) * real
-    half = _THICKEST_LINE // 2
+    half = THICKEST_LINE // 2
     body = _highest(-_highest(-smooth, -half, half), -half, half)
     line = smooth - body
     tissue = _mean(body, 8, 70)

@@ -1,0 +1,60 @@
+"""A volume of results, streamed out in the geometry and the format of its input."""
+
+import gzip
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioml.data.volumes import transposed
+
+
+class VolumeOutput(Iterator[np.ndarray]):
+    """The planes along the first axis of an input whose axes are named `axes`.
+
+    Args:
+        bscans: Masks, or eight-bit images.
+        shape: In the order y, z, x.
+        nifti: The input's header, if it is a NIfTI file.
+    """
+
+    def __init__(
+        self, bscans: Iterable[np.ndarray], shape: tuple[int, ...], axes: str, nifti: Any = None
+    ) -> None:
+        self._bscans = bscans
+        self._shape = shape
+        self._order = ["yzx".index(name) for name in axes]
+        self._nifti = nifti
+        self._planes = transposed(bscans, shape, self._order)
+
+    def __next__(self) -> np.ndarray:
+        return next(self._planes)
+
+    def write(self, folder: Path, name: str) -> None:
+        if self._nifti is None:
+            self._write_tiff(folder / f"{name}.tif")
+        else:
+            self._write_nifti(folder / f"{name}.nii.gz")
+
+    def _write_tiff(self, path: Path) -> None:
+        import tifffile
+
+        options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}}
+        with tifffile.TiffWriter(path) as file:
+            for plane in self:
+                file.write(plane, photometric="minisblack", metadata=None, **options)
+
+    def _write_nifti(self, path: Path) -> None:
+        """nibabel writes only whole arrays. In the file the first axis runs fastest."""
+        header = self._nifti.copy()
+        header.extensions.clear()
+        header.set_data_shape([self._shape[axis] for axis in self._order])
+        header.set_data_dtype(np.uint8)
+        header.set_data_offset(0)
+        header.set_slope_inter(1, 0)
+        header["cal_min"] = header["cal_max"] = 0
+        with gzip.open(path, "wb", compresslevel=1) as file:
+            header.write_to(file)
+            for plane in transposed(self._bscans, self._shape, self._order[::-1]):
+                file.write(plane.astype(np.uint8).tobytes())
