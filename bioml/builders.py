@@ -14,6 +14,7 @@ from bioml.api.configs import load_config, load_samples
 from bioml.data.images import to_picture
 from bioml.data.manifests import LABELS
 from bioml.data.protocols import group_by
+from bioml.data.raw import SELF_DESCRIBING, FileLayout
 from bioml.data.samples import Sample, data_digest
 from bioml.data.tables import read_points
 from bioml.data.tfds import PREFIX, library
@@ -92,12 +93,13 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     def _volume(self, sample: Sample) -> dict[str, Any]:
         """Axes stay in the order that the file has."""
         if hasattr(sample.source, "bscans"):
-            volume, mask = zip(*sample.source.bscans(), strict=True)
-            return {"volume": _npy(np.stack(volume)), "mask": _npy(np.stack(mask))}
-        return {
-            key: b"" if part is None else _npy(_whole(part))
-            for key, part in (("volume", sample.source), ("mask", sample.mask))
-        }
+            bscans, masks = zip(*sample.source.bscans(), strict=True)
+            return {"volume": _npy(np.stack(bscans)), "mask": _npy(np.stack(masks))}
+        layout = getattr(self._source, "file", SELF_DESCRIBING)
+        volume = _npy(_whole(sample.source, layout))
+        if sample.mask is None:
+            return {"volume": volume, "mask": b""}
+        return {"volume": volume, "mask": _npy(_whole(sample.mask, layout.for_mask(sample.mask)))}
 
 
 BUILDERS = {
@@ -120,8 +122,8 @@ def prepare(config: RunConfig) -> str:
     return f"{PREFIX}{builder.name}/{builder.builder_config.name}"
 
 
-def _whole(source: Any) -> np.ndarray:
-    with open_volume(source) as volume:
+def _whole(source: Any, layout: FileLayout) -> np.ndarray:
+    with open_volume(source, layout=layout) as volume:
         return np.stack(list(volume.bscans))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from natsort import natsorted, ns
 
-from bioml.data.formats import IMAGE_SUFFIXES, Role, advice, may_hold_pixels
+from bioml.data.formats import DICOM, IMAGE_SUFFIXES, Role, advice, may_hold_pixels, scanner_format
 from bioml.runtime.outputs import recorded_files
 from bioml.runtime.progress import log
 
@@ -102,6 +102,13 @@ def slice_files(folder: Path) -> list[Path]:
     return natsorted(images, key=lambda path: path.name, alg=ns.IGNORECASE)
 
 
+def dicom_files(folder: Path) -> list[Path]:
+    """Those directly in a folder, if they outnumber its images, which are then previews."""
+    shown = [path for path in folder.iterdir() if not is_hidden(path.name)]
+    files = [path for path in shown if path.name != "DICOMDIR" and scanner_format(path) is DICOM]
+    return natsorted(files) if len(files) > sum(map(_is_image, shown)) else []
+
+
 def series_name(path: Path) -> str:
     """A file's name without its numbers."""
     return re.sub(r"\d+", "#", path.stem.lower())
@@ -109,6 +116,8 @@ def series_name(path: Path) -> str:
 
 def hashed_files(folder: Path) -> list[Path]:
     """The files that the hash of a folder of B-scans covers."""
+    if series := dicom_files(folder):
+        return series
     usual = (p for p in list_folder(folder).images if p.suffix.lower() in _SCAN_SUFFIXES)
     return sorted({*usual, *slice_files(folder)})
 

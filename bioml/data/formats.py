@@ -1,7 +1,10 @@
 """The file formats that bioml reads, and advice on those that it does not."""
 
+from importlib import import_module
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from bioml.runtime.errors import AcquisitionError
 
 # Pillow's names, the commonest first: it loads the other decoders only if it gets to them.
 # Left out: EPS and IPTC, which can start Ghostscript; IM, deprecated; and what it cannot decode.
@@ -65,24 +68,27 @@ _ARCHIVES = (
     _Kind("a tar archive", ".tar .tgz .tar.gz .tar.bz2 .tar.xz", _UNPACK, b"ustar\x00", 257),
     _Kind("a compressed archive", ".gz .bz2 .xz .zst .7z .rar", _UNPACK, b"\x1f\x8b"),
 )
+# These are read as volumes, but not as images.
+DICOM = _Kind("a DICOM file", ".dcm .dicom .ima", "read it with pydicom, and save {}", b"DICM", 128)
+MATLAB = _Kind(
+    "a MATLAB file",
+    ".mat",
+    "read it with scipy.io.loadmat (h5py from version 7.3), and save {}",
+    b"MATLAB ",
+)
+HDF5 = _Kind("an HDF5 file", ".h5 .hdf5 .hdf", "read it with h5py, and save {}", b"\x89HDF")
+NRRD = _Kind("an NRRD file", ".nrrd .nhdr", "read it with 3D Slicer or ITK, and save {}", b"NRRD0")
+RAW = _Kind(
+    "raw data, which does not state its shape",
+    ".raw .bin .dat .img",
+    "read it with numpy.fromfile, reshape it, and save {}",
+)
+_SCANNER_FILES = DICOM, MATLAB, HDF5, NRRD, RAW
 _PIXEL_FILES = (
-    _Kind("a DICOM file", ".dcm .dicom .ima", "read it with pydicom, and save {}", b"DICM", 128),
-    _Kind(
-        "a MATLAB file",
-        ".mat",
-        "read it with scipy.io.loadmat (h5py from version 7.3), and save {}",
-        b"MATLAB ",
-    ),
-    _Kind("an HDF5 file", ".h5 .hdf5 .hdf", "read it with h5py, and save {}", b"\x89HDF"),
-    _Kind("an NRRD file", ".nrrd .nhdr", "read it with 3D Slicer or ITK, and save {}", b"NRRD0"),
+    *_SCANNER_FILES,
     _Kind("a MetaImage file", ".mha .mhd", "read it with 3D Slicer or ITK, and save {}"),
     _Kind("an Analyze header", ".hdr", "read it with nibabel, and save {}"),
     _Kind("a NumPy .npz archive", ".npz", "take one array out with numpy.load, and save {}"),
-    _Kind(
-        "raw data, which does not state its shape",
-        ".raw .bin .dat .img",
-        "read it with numpy.fromfile, reshape it, and save {}",
-    ),
     _Kind(
         "in a scanner's own format",
         ".oct .e2e .fda .fds .vol .czi .nd2 .lif",
@@ -138,6 +144,23 @@ def advice(path: Path, role: Role) -> str | None:
     if role != "table" and kind in _OTHER_TABLES:
         return None
     return f"is {kind.name}: {kind.cure.format(_READABLE[role])}"
+
+
+def scanner_format(path: Path) -> _Kind | None:
+    """`DICOM`, `MATLAB`, `HDF5`, `NRRD` or `RAW`, by a file's first bytes or else by its name."""
+    named = _kind_by_name(path)
+    if named not in (None, *_SCANNER_FILES) or path.is_dir():
+        return None
+    kind = _kind_by_content(path)
+    return kind if kind in _SCANNER_FILES else named
+
+
+def reader(module: str) -> Any:
+    """Import a library of the `volumes` extra."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise AcquisitionError(f"reading it needs {module}: pip install 'bioml[volumes]'") from None
 
 
 def may_hold_pixels(path: Path) -> bool:

@@ -150,6 +150,15 @@ def _pixels(source: Path | np.ndarray | Settings | None, mode: str) -> np.ndarra
     return source.render() if isinstance(source, Drawn) else np.asarray(source)
 
 
+def _with_content(path: Path) -> Path:
+    """The headers of different volumes may be the same."""
+    if path.suffix.lower() != ".nhdr":
+        return path
+    from bioml.data.raw import detached_data
+
+    return data if (data := detached_data(path)).is_file() else path
+
+
 def _digest(source: Path | np.ndarray | Settings) -> str:
     if isinstance(source, np.ndarray):
         content = source.tobytes()
@@ -160,6 +169,6 @@ def _digest(source: Path | np.ndarray | Settings) -> str:
     elif source.is_dir():
         content = "".join(map(_digest, hashed_files(source))).encode()
     else:
-        with source.open("rb") as file:
+        with _with_content(source).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     return hashlib.sha256(content).hexdigest()

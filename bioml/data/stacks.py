@@ -30,7 +30,7 @@ class Stack(NamedTuple):
     Attributes:
         spacing: In micrometres along each axis of the file; nan where it does not say.
         array: The whole of it, if that is in memory.
-        nifti: Its header, if it is a NIfTI file.
+        header: Of a NIfTI or an NRRD file, whose geometry results keep.
     """
 
     shape: tuple[int, ...]
@@ -38,19 +38,19 @@ class Stack(NamedTuple):
     axes: tuple[int, ...] = (0, 1, 2)
     spacing: tuple[float, ...] = _NO_SPACING
     array: np.ndarray | None = None
-    nifti: Any = None
+    header: Any = None
 
     @property
     def file_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[self.axes.index(axis)] for axis in range(3))
 
-    def with_spacing(self, sizes: Sequence[float], unit: float = math.nan) -> "Stack":
+    def with_spacing(self, sizes: Sequence[float], unit: float | np.ndarray = math.nan) -> "Stack":
         """A `unit` is in micrometres. Without one, the sizes tell millimetres from micrometres."""
         spacing = np.abs(np.array(sizes, float))
         if spacing.shape != (3,):
             return self
         spacing[spacing == 1] = np.nan  # the placeholder in any unit
-        if math.isnan(unit):
+        if np.isnan(unit).any():
             unit = 1.0 if np.any(spacing > 1) else 1e3
         spacing *= unit
         spacing[(spacing == 0) | (spacing > _PLACEHOLDER)] = np.nan
@@ -79,7 +79,8 @@ def open_stack(path: Path, resources: ExitStack) -> Stack:
             raise
         raise AcquisitionError(
             f"{path.name}: unreadable file in no known format: "
-            "save the volume as .npy, NIfTI, a multi-page TIFF or a folder of PNG images"
+            "save the volume as .npy, NIfTI, a multi-page TIFF or a folder of PNG images; "
+            "or if it is raw data, name it .raw"
         ) from None
 
 
@@ -156,7 +157,7 @@ def _nifti_stack(path: Path) -> Stack:
     if proxy.shape[:3] != stack.file_shape:
         return stack
     unit = micrometres(image.header.get_xyzt_units()[0])
-    return stack._replace(nifti=image.header).with_spacing(image.header.get_zooms()[:3], unit)
+    return stack._replace(header=image.header).with_spacing(image.header.get_zooms()[:3], unit)
 
 
 def _tiff_stack(path: Path, tiff: "Tiff") -> Stack:

@@ -16,24 +16,26 @@ class VolumeOutput(Iterator[np.ndarray]):
     Args:
         bscans: Masks, or eight-bit images.
         shape: In the order y, z, x.
-        nifti: The input's header, if it is a NIfTI file.
+        header: The input's, as its `Stack` has it.
     """
 
     def __init__(
-        self, bscans: Iterable[np.ndarray], shape: tuple[int, ...], axes: str, nifti: Any = None
+        self, bscans: Iterable[np.ndarray], shape: tuple[int, ...], axes: str, header: Any = None
     ) -> None:
         self._bscans = bscans
         self._shape = shape
         self._order = ["yzx".index(name) for name in axes]
-        self._nifti = nifti
+        self._header = header
         self._planes = transposed(bscans, shape, self._order)
 
     def __next__(self) -> np.ndarray:
         return next(self._planes)
 
     def write(self, folder: Path, name: str) -> None:
-        if self._nifti is None:
+        if self._header is None:
             self._write_tiff(folder / f"{name}.tif")
+        elif isinstance(self._header, bytes):
+            self._write_nrrd(folder / f"{name}.nrrd")
         else:
             self._write_nifti(folder / f"{name}.nii.gz")
 
@@ -46,8 +48,8 @@ class VolumeOutput(Iterator[np.ndarray]):
                 file.write(plane, photometric="minisblack", metadata=None, **options)
 
     def _write_nifti(self, path: Path) -> None:
-        """nibabel writes only whole arrays. In the file the first axis runs fastest."""
-        header = self._nifti.copy()
+        """nibabel writes only whole arrays."""
+        header = self._header.copy()
         header.extensions.clear()
         header.set_data_shape([self._shape[axis] for axis in self._order])
         header.set_data_dtype(np.uint8)
@@ -56,5 +58,14 @@ class VolumeOutput(Iterator[np.ndarray]):
         header["cal_min"] = header["cal_max"] = 0
         with gzip.open(path, "wb", compresslevel=1) as file:
             header.write_to(file)
-            for plane in transposed(self._bscans, self._shape, self._order[::-1]):
-                file.write(plane.astype(np.uint8).tobytes())
+            self._write_voxels(file)
+
+    def _write_nrrd(self, path: Path) -> None:
+        path.write_bytes(b"NRRD0005\ntype: uint8\nencoding: gzip\n" + self._header + b"\n")
+        with gzip.open(path, "ab", compresslevel=1) as file:
+            self._write_voxels(file)
+
+    def _write_voxels(self, file: gzip.GzipFile) -> None:
+        """As bytes, with the first axis fastest."""
+        for plane in transposed(self._bscans, self._shape, self._order[::-1]):
+            file.write(plane.astype(np.uint8).tobytes())

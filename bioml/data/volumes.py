@@ -14,8 +14,10 @@ import numpy as np
 from more_itertools import chunked
 from natsort import natsorted
 
-from bioml.data.folders import is_hidden, is_loop, report_skipped, slice_files
-from bioml.data.formats import TIFF_SUFFIXES, VOLUME_SUFFIXES
+from bioml.data import containers, dicom, formats
+from bioml.data.folders import dicom_files, is_hidden, is_loop, report_skipped, slice_files
+from bioml.data.formats import TIFF_SUFFIXES, VOLUME_SUFFIXES, scanner_format
+from bioml.data.raw import SELF_DESCRIBING, FileLayout, nrrd_stack, raw_stack
 from bioml.data.samples import Encoded, as_array
 from bioml.data.stacks import Stack, memory_stack, open_stack
 from bioml.runtime.errors import AcquisitionError
@@ -32,18 +34,22 @@ class Volume(NamedTuple):
 
 
 @contextmanager
-def open_volume(source: Path | np.ndarray | Encoded, axes: Axes = "yzx") -> Iterator[Volume]:
+def open_volume(
+    source: Path | np.ndarray | Encoded, axes: Axes = "yzx", layout: FileLayout = SELF_DESCRIBING
+) -> Iterator[Volume]:
     """A file, a folder of B-scans or an array. `axes` names the array's axes."""
     with ExitStack() as resources:
-        yield as_volume(open_planes(source, resources), axes, resources)
+        yield as_volume(open_planes(source, resources, layout), axes, resources)
 
 
-def open_planes(source: Path | np.ndarray | Encoded, resources: ExitStack) -> Stack:
+def open_planes(
+    source: Path | np.ndarray | Encoded, resources: ExitStack, layout: FileLayout = SELF_DESCRIBING
+) -> Stack:
     """A stack within the limits, whose planes are checked as they are read."""
     if isinstance(source, Path):
         path = source
         with _as_failure(path):
-            stack = open_stack(path, resources)
+            stack = _open(path, layout, resources)
     else:
         path = Path("array")
         stack = memory_stack(as_array(source))
@@ -55,6 +61,23 @@ def open_planes(source: Path | np.ndarray | Encoded, resources: ExitStack) -> St
             f"and {LONGEST_SIDE} a side: crop it"
         )
     return _checked(path, stack)
+
+
+def _open(path: Path, layout: FileLayout, resources: ExitStack) -> Stack:
+    if path.is_dir() and (series := dicom_files(path)):
+        return dicom.series_stack(series)
+    match scanner_format(path):
+        case formats.DICOM:
+            return dicom.frames_stack(path)
+        case formats.HDF5:
+            return containers.hdf5_stack(path, layout.dataset, resources)
+        case formats.MATLAB:
+            return containers.matlab_stack(path, layout.dataset, resources)
+        case formats.NRRD:
+            return nrrd_stack(path, resources)
+        case formats.RAW:
+            return raw_stack(path, layout, resources)
+    return open_stack(path, resources)
 
 
 def as_volume(stack: Stack, axes: str, resources: ExitStack) -> Volume:
@@ -112,9 +135,11 @@ def _search(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     entries = natsorted(folder.iterdir())
     wanted = [entry for entry in entries if _may_be_volume(entry)]
     slices = set(slice_files(folder))
-    tiffs = [entry for entry in wanted if entry in slices]
-    if all(map(_is_multi_page, tiffs[:2])):
-        slices.difference_update(tiffs)
+    if len(series := dicom_files(folder)) > 1:
+        slices = set(series)
+    files = [entry for entry in wanted if entry in slices]
+    if all(map(_is_multi_page, files[:2])):
+        slices.difference_update(files)
     # A few pictures beside as many volumes are their previews.
     if len(slices) > len(set(wanted) - slices):
         yield folder
@@ -130,7 +155,12 @@ def _search(folder: Path, skipped: list[Path]) -> Iterator[Path]:
 def _may_be_volume(path: Path) -> bool:
     if is_hidden(path.name):
         return False
-    return not is_loop(path) if path.is_dir() else path.name.lower().endswith(VOLUME_SUFFIXES)
+    if path.is_dir():
+        return not is_loop(path)
+    kind = scanner_format(path)
+    if kind is formats.RAW:  # Its other suffixes are too common; and it may belong to a header.
+        return path.suffix.lower() == ".raw" and not path.with_suffix(".nhdr").exists()
+    return path.name != "DICOMDIR" and (bool(kind) or path.name.lower().endswith(VOLUME_SUFFIXES))
 
 
 def is_volume(source: Path | Encoded) -> bool:
@@ -138,17 +168,21 @@ def is_volume(source: Path | Encoded) -> bool:
     if isinstance(source, Encoded):
         return source.content().startswith(np.lib.format.MAGIC_PREFIX)
     name = source.name.lower()
-    if name.endswith(TIFF_SUFFIXES):
+    kind = scanner_format(source)
+    if name.endswith(TIFF_SUFFIXES) or kind is formats.DICOM:
         return _is_multi_page(source)
-    return source.is_dir() or name.endswith(VOLUME_SUFFIXES)
+    return bool(kind) or source.is_dir() or name.endswith(VOLUME_SUFFIXES)
 
 
 def _is_multi_page(path: Path) -> bool:
     from bioml.data.tiffs import open_tiff
 
     try:
-        with _as_failure(path), open_tiff(path) as tiff:
-            return len(tiff) > 1
+        with _as_failure(path):
+            if scanner_format(path) is formats.DICOM:
+                return dicom.count_frames(path) > 1
+            with open_tiff(path) as tiff:
+                return len(tiff) > 1
     except AcquisitionError:
         return True  # Reading it as a volume will name it.
 

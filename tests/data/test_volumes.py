@@ -183,11 +183,8 @@ def test_a_fourth_axis_is_not_mixed_into_the_bscans(name, save, rng, tmp_path):
 @pytest.mark.parametrize(
     ("name", "cure"),
     [
-        ("a.dcm", "pydicom"),
-        ("a.h5", "h5py"),
-        ("a.mat", "loadmat"),
-        ("a.nrrd", "Slicer"),
-        ("a.raw", "fromfile"),
+        ("a.mha", "Slicer"),
+        ("a.raw", "file.shape="),
         ("a.npz", "numpy.load"),
         ("a.tar.gz", "unpack"),
         ("a.npy.gz", "unpack"),
@@ -203,10 +200,10 @@ def test_another_format_gets_advice_that_fits(name, cure, tmp_path):
 def test_previews_and_other_formats_beside_volumes_are_named(tmp_path, caplog):
     np.save(tmp_path / "a.npy", np.zeros((2, 9, 9)))
     Image.new("L", (9, 9)).save(tmp_path / "a.png")
-    (tmp_path / "b.dcm").touch()
+    (tmp_path / "b.mha").touch()
     assert find_volumes(tmp_path) == [tmp_path / "a.npy"]
     assert "2 files" in caplog.text
-    assert "b.dcm, a.png" in caplog.text
+    assert "b.mha, a.png" in caplog.text
 
 
 def test_a_folders_hash_covers_its_bscans_but_no_animation_of_them(rng, tmp_path):

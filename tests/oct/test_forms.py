@@ -186,6 +186,15 @@ def test_results_keep_a_nifti_files_geometry(phantom, tmp_path):
             assert picture.info["dpi"] == pytest.approx((1000, 1000), abs=0.1)
 
 
+def test_a_raw_file_takes_its_layout_from_the_command_line(phantom, tmp_path):
+    phantom[0].astype(">u2").tofile(tmp_path / "scan.raw")
+    keys = "file.shape=[48,160,160]", "file.dtype='>u2'", "spacing=[10,6,10]"
+    command = "predict", "--workdir=builtin:oct", f"--out={tmp_path}/out", f"{tmp_path}/scan.raw"
+    assert main([*command, *keys]) == 0
+    pores = np.loadtxt(tmp_path / "out/scan/pores.csv", delimiter=",", skiprows=1)
+    assert count_matches(pores[:, :2], pore_places(components(phantom[1])), 3) == len(pores) == 3
+
+
 def test_masks_and_points_are_judged_in_the_scans_own_form(phantom, model):
     scan, mask = (volume[:, ::-1, ::2] for volume in phantom)
     points = pore_places(components(mask))

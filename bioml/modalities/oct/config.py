@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from bioml.data.raw import FileLayout
 from bioml.data.volumes import Axes
 from bioml.modalities.oct.form import COARSEST, FINEST
 from bioml.modalities.oct.phantom import Shape
@@ -68,6 +69,7 @@ class Folds(Settings):
 class OctConfig(RunConfig):
     JOB: ClassVar = "locate"
     EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {
+        "file",
         "spacing",
         "outputs",
         "synthetic",
@@ -79,6 +81,7 @@ class OctConfig(RunConfig):
     PLUGIN_KEYS: ClassVar = {"network.kind": "light"}
 
     modality: Literal["oct"] = "oct"
+    file: FileLayout = FileLayout()
     adapt: bool = False
     axes: Literal["auto"] | Axes = "auto"
     spacing: tuple[Micrometres, Micrometres, Micrometres] | None = None

@@ -30,7 +30,7 @@ def predict(config: OctConfig, model: Fitted, sample: Sample) -> Iterator[Produc
         findings = Findings(config, model)
 
         def volume(planes: Iterator[np.ndarray]) -> VolumeOutput:
-            return VolumeOutput(form.from_grid(planes), form.shape, form.axes, scan.nifti)
+            return VolumeOutput(form.from_grid(planes), form.shape, form.axes, scan.header)
 
         if config.outputs.probabilities:
             spool = files.enter_context(tempfile.TemporaryFile())

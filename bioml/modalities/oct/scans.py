@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from more_itertools import unzip
 
+from bioml.data.raw import FileLayout
 from bioml.data.samples import Encoded, Sample
 from bioml.data.volumes import as_volume, open_planes
 from bioml.modalities.oct.config import Band, OctConfig
@@ -42,7 +43,7 @@ class Scan(NamedTuple):
 
     form: Form
     slices: Iterator[Slice]
-    nifti: Any = None  # the file's header
+    header: Any = None  # the file's
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,29 +55,29 @@ def open_scan(sample: Sample, config: OctConfig) -> Iterator[Scan]:
     with ExitStack() as files:
         bscans: Iterator[np.ndarray]
         masks: Iterator[np.ndarray | None] = itertools.repeat(None)
-        nifti = None
+        header = None
         if isinstance(sample.source, Phantom):
             form = Form(sample.source.shape, sample.source.shape)
             bscans, masks = unzip(sample.source.bscans())
         else:
             assert isinstance(sample.source, Path | np.ndarray | Encoded)
-            stack = open_planes(sample.source, files)
-            nifti = stack.nifti
+            stack = open_planes(sample.source, files, config.file)
+            header = stack.header
             form = survey(stack, config)
             upright = map(form.upright, as_volume(stack, form.axes, files).bscans)
             bscans = form.to_grid(map(form.levels.apply, upright))
             if sample.mask is not None:
-                masks = _true_masks(sample.mask, form, files)
+                masks = _true_masks(sample.mask, form, config.file, files)
         pairs = zip(bscans, masks, strict=False)
-        yield Scan(form, (_slice(config.band, *pair) for pair in pairs), nifti)
+        yield Scan(form, (_slice(config.band, *pair) for pair in pairs), header)
 
 
 def _true_masks(
-    source: Path | np.ndarray | Encoded, form: Form, files: ExitStack
+    source: Path | np.ndarray | Encoded, form: Form, layout: FileLayout, files: ExitStack
 ) -> Iterator[np.ndarray]:
     if isinstance(source, Path) and _is_jpeg(source):
         raise AcquisitionError("its mask is JPEG, which smears outlines: save it as PNG")
-    mask = as_volume(open_planes(source, files), form.axes, files)
+    mask = as_volume(open_planes(source, files, layout.for_mask(source)), form.axes, files)
     if mask.shape != form.shape:
         raise AcquisitionError(f"its shape is {form.shape}, but its mask's is {mask.shape}")
     return form.to_grid(map(form.upright, map(_as_mask, mask.bscans)), nearest=True)
