@@ -7,7 +7,10 @@ finger:
   unroll: 69  # degrees, each way
 features: lines
 lines:
+  across: 2.1
+  along: 6.5
   distinct: true
 alignment:
   across: 36
   along: 20
+  stiffness: 3

@@ -4,48 +4,77 @@ Two strangers agree in what all fingers share: the shading of their sides, joint
 agree more by chance where their images hold few independent details, as blurred ones do.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
-from scipy import ndimage
 
 from bioml import ops
+from bioml.modalities.vein.flaws import Flaws, find_flaws
+from bioml.modalities.vein.smoothing import TINY, blur, local_mean
 
 Descriptors = Float[Array, "4 y x"]
 
+CELLS = 36, 64  # of a template, which covers the whole ROI
+
 # Lengths are Gaussians' sigmas. The values were chosen as docs/vein.md says.
 _SHADING = 12.0  # pixels
-_BLACK_OFFSET = 0.02  # share of the mean added before the log, so that noise in black stays small
-_FAINTEST = 1e-4  # Far below one grey level in 255: only clipped or painted areas are this flat.
-_ROW_REACH = 20.0  # cells, of two pixels each
-_COLUMN_REACH = 25.0
-_RIM = 4.0
-_SYMMETRY_REACH = 6.0
-_ENERGY_REACH = 3.0
+_FILLING = 4.0
+_DENOISING = 3.5, 7.0  # across the finger and along it
+_ROW_REACH = 16.0  # cells
+_COLUMN_REACH = 19.0
+_RIM = 3.0
+_SYMMETRY_REACH = 4.5
+_ENERGY_REACH = 2.25
+# The measures of `Flaws` at which denoising, or doubt, starts and is full.
+_GRAIN = 0.06, 0.125
+_MOTTLE = 0.25, 0.4
+_DOUBTFUL_DIRT = 0.14, 0.28
+_DOUBTFUL_GRAIN = 0.22, 0.35
+_MOST_DOUBT = 0.2
 _STRONG_WAVE = 3.0  # times the mean power, where a frequency's power is halved
 _MIRRORED = np.array([1, -1, 1, -1], np.float32)[:, None, None]  # A mirror negates the sines.
-_TINY = 1e-9
 
 
 def distinct_descriptors(
     grey: Float[Array, "h w"], shows_finger: Bool[Array, "h w"], *, across: float, along: float
 ) -> Descriptors:
     """For `ops.strip_match` with `by_chance`, which then scores strangers alike on any images."""
-    logarithm = jnp.log(jnp.maximum(grey + _BLACK_OFFSET * grey.mean(), _TINY))
-    detail = _blur(abs(logarithm - _mean_of(logarithm, jnp.ones_like(grey), 1, 1)), 1.5, 1.5)
-    valid = (shows_finger & (detail > _FAINTEST)).astype(jnp.float32)
-    # Filled with the shading, the background and clipped areas make no edge.
-    flattened = (logarithm - _mean_of(logarithm, valid, _SHADING, _SHADING)) * valid
-    maps = ops.line_descriptors(jnp.exp(flattened), valid, across=across, along=along)
-
-    valid = valid[None, ::2, ::2]
-    maps = _whitened(maps) * valid
-    maps = (maps - _mean_of(maps, valid, 0, _ROW_REACH)) * valid
-    maps = (maps - _mean_of(maps, valid, _COLUMN_REACH, 0)) * valid
+    flaws = find_flaws(grey, shows_finger)
+    maps = ops.line_descriptors(_cleaned(flaws), flaws.clear, across=across, along=along)
+    maps = jax.image.resize(maps, (len(maps), *CELLS), "linear", antialias=False)
+    exposed, clear = (
+        jax.image.resize(mask[None].astype(jnp.float32), (1, *CELLS), "linear")
+        for mask in (flaws.exposed, flaws.clear)
+    )
+    maps = _whitened(maps) * clear
+    maps = (maps - local_mean(maps, clear, 0, _ROW_REACH)) * clear
+    maps = (maps - local_mean(maps, clear, _COLUMN_REACH, 0)) * clear
     maps = _without_symmetry(maps)
-    maps *= jnp.clip(2 * _blur(valid, _RIM, _RIM) - 1, 0, 1) ** 1.5
-    return maps * (chance_variance(maps) + _TINY) ** -0.25
+    maps *= jnp.clip(2 * blur(exposed, _RIM, _RIM) - 1, 0, 1) ** 1.5
+    return maps * _trust(flaws) * (chance_variance(maps) + TINY) ** -0.25
+
+
+def _cleaned(flaws: Flaws) -> Float[Array, "h w"]:
+    """Without shading or dirt, and the smoother the more noise there is."""
+    around = local_mean(flaws.logarithm, flaws.clear, _FILLING, _FILLING)
+    known = flaws.exposed & (blur(flaws.clear, _FILLING, _FILLING) > 0.01)
+    filled = jnp.where(flaws.clear, flaws.logarithm, around)
+    # Filled with the shading, the background and clipped areas make no edge.
+    flat = (filled - local_mean(filled, known, _SHADING, _SHADING)) * known
+    noisiness = jnp.maximum(_rise(flaws.grain, *_GRAIN), _rise(flaws.mottle, *_MOTTLE))
+    return jnp.exp(flat + noisiness * (blur(flat, *_DENOISING) - flat))
+
+
+def _trust(flaws: Flaws) -> Array:
+    """Where much dirt or noise is found, some is missed: so such a ROI's agreement counts less."""
+    doubt = jnp.maximum(_rise(flaws.dirt, *_DOUBTFUL_DIRT), _rise(flaws.grain, *_DOUBTFUL_GRAIN))
+    return 1 - _MOST_DOUBT * doubt
+
+
+def _rise(value: Array, start: float, end: float) -> Array:
+    return jnp.clip((value - start) / (end - start), 0, 1)
 
 
 def chance_variance(maps: Descriptors) -> Array:
@@ -57,16 +86,16 @@ def chance_variance(maps: Descriptors) -> Array:
     """
     compared = maps[:, ::2, ::2]  # as in `ops.strip_match`
     power = _power(jnp.fft.fft2(compared, norm="ortho"))
-    energy = _blur(jnp.sum(maps**2, axis=0), _ENERGY_REACH, _ENERGY_REACH)
-    unevenness = jnp.mean(energy**2) / (jnp.mean(energy) ** 2 + _TINY)
+    energy = blur(jnp.sum(maps**2, axis=0), _ENERGY_REACH, _ENERGY_REACH)
+    unevenness = jnp.mean(energy**2) / (jnp.mean(energy) ** 2 + TINY)
     return jnp.mean(power**2) * unevenness
 
 
 def _whitened(maps: Descriptors) -> Descriptors:
     """Damp the strongest frequencies, so that no one band or streak outweighs the rest."""
     spectra = jnp.fft.fft2(maps)
-    power = _blur(_power(spectra), 1, 1, "wrap")
-    gains = (1 + power / (_STRONG_WAVE * power.mean() + _TINY)) ** -0.5
+    power = blur(_power(spectra), 1, 1, "wrap")
+    gains = (1 + power / (_STRONG_WAVE * power.mean() + TINY)) ** -0.5
     return jnp.fft.ifft2(spectra * gains[None]).real
 
 
@@ -79,23 +108,10 @@ def _without_symmetry(maps: Descriptors) -> Descriptors:
     even = (maps + mirrored) / 2
     odd = (maps - mirrored) / 2
     even_energy, odd_energy = (
-        _blur(jnp.sum(part**2, axis=0), _SYMMETRY_REACH, _SYMMETRY_REACH) for part in (even, odd)
+        blur(jnp.sum(part**2, axis=0), _SYMMETRY_REACH, _SYMMETRY_REACH) for part in (even, odd)
     )
-    return odd + even * jnp.minimum(odd_energy / (even_energy + _TINY), 1)[None]
+    return odd + even * jnp.minimum(odd_energy / (even_energy + TINY), 1)[None]
 
 
 def _power(spectra: Array) -> Array:
     return jnp.sum(spectra.real**2 + spectra.imag**2, axis=0)
-
-
-def _mean_of(values: Array, weights: Array, down: float, across: float) -> Array:
-    return _blur(values * weights, down, across) / (_blur(weights, down, across) + _TINY)
-
-
-def _blur(planes: Array, down: float, across: float, mode: str = "constant") -> Array:
-    """As a product of matrices, which is the quickest way for Gaussians this wide."""
-    rows, columns = (
-        ndimage.gaussian_filter(np.eye(size, dtype=np.float32), (sigma, 0), mode=mode)
-        for size, sigma in zip(planes.shape[-2:], (down, across), strict=True)
-    )
-    return jnp.einsum("ay,...yx,bx->...ab", rows, planes, columns, precision="highest")

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bioml.data.images import resize
-from bioml.modalities.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges
+from bioml.modalities.vein.outline import CANVAS, COLUMNS, ROWS, Edges, find_edges, trace
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.errors import AcquisitionError
 
@@ -21,6 +21,7 @@ _ABRUPT_SHARE_IN_PAIR = 0.3  # if the opposite bar is as thick
 _THINNEST_BARS = 50  # Together they must cover more than one row in this many.
 
 _find_edges = tuned_jit(find_edges)
+_trace = tuned_jit(trace)
 
 
 class Frame(NamedTuple):
@@ -30,6 +31,7 @@ class Frame(NamedTuple):
     canvas: np.ndarray
     turns: int
     edges: Edges
+    outline: Float[np.ndarray, "2 columns"]  # the sides, traced along those edges
     border: np.ndarray  # what was cut off the raw image, along each axis
 
     def mask(self, sides: Float[np.ndarray, "2 columns"]) -> Bool[np.ndarray, "h w"]:
@@ -66,21 +68,24 @@ def level_frame(image: Float[np.ndarray, "h w"]) -> Frame:
         border[axis] += first, last
         image = lines[first : len(lines) - last].swapaxes(0, axis)
     check_picture(image)
-    frames = []
-    for turns in (0, 1):
-        shape = CANVAS[::-1] if turns else CANVAS
-        canvas = np.rot90(resize(image, *shape), turns)
-        low, high = np.percentile(canvas[::2, ::2], [1, 99])
-        canvas = np.clip((canvas - low) / (high - low + 1e-6), 0, 1).astype(np.float32)
-        edges = jax.device_get(_find_edges(canvas))
-        frames.append(Frame(np.rot90(image, turns), canvas, turns, edges, border))
-    frame = max(frames, key=lambda frame: float(frame.edges.strength))
-    if frame.edges.strength < _WEAKEST_EDGES:
+    canvases = [_canvas(image, turns) for turns in (0, 1)]
+    found = [jax.device_get(_find_edges(canvas)) for canvas in canvases]
+    turns = int(found[1].strength > found[0].strength)
+    canvas, edges = canvases[turns], found[turns]
+    if edges.strength < _WEAKEST_EDGES:
         raise AcquisitionError(
             "no finger: both of its long edges must be in view "
             "(for ready-made ROIs, train with finger.method=none)"
         )
-    return frame
+    outline = np.asarray(_trace(canvas, edges))
+    return Frame(np.rot90(image, turns), canvas, turns, edges, outline, border)
+
+
+def _canvas(image: np.ndarray, turns: int) -> np.ndarray:
+    shape = CANVAS[::-1] if turns else CANVAS
+    canvas = np.rot90(resize(image, *shape), turns)
+    low, high = np.percentile(canvas[::2, ::2], [1, 99])
+    return np.asarray(np.clip((canvas - low) / (high - low + 1e-6), 0, 1), np.float32)
 
 
 def _bars(image: np.ndarray) -> tuple[int, int]:

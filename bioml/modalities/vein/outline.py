@@ -75,14 +75,16 @@ def find_edges(canvas: Float[ArrayLike, "rows columns"]) -> Edges:
 
     strengths, slopes = jax.vmap(profile)(jnp.stack([rising, -rising]))
     scores = _pair_scores(jnp.asarray(canvas), strengths)
+    # A slanting vein and one side make a wedge, which must not hide the true pair.
+    taper = jnp.abs(slopes[:, :, None] - slopes[::-1, None]) * _MIDDLE_REACH * COLUMNS
+    top, bottom = np.ogrid[:ROWS, :ROWS]
+    scores = jnp.where(taper < _MOST_TAPER * (bottom - top)[None], scores, 0)
     dark, first, second = jnp.unravel_index(scores.argmax(), scores.shape)
     lines = jnp.array([[first, slopes[dark, first]], [second, slopes[1 - dark, second]]])
-    taper = jnp.abs(lines[1, 1] - lines[0, 1]) * _MIDDLE_REACH * COLUMNS
-    stay_apart = taper < _MOST_TAPER * (second - first)
     # In noise, or any busy texture, every line looks somewhat like an edge.
     weaker = jnp.minimum(strengths[dark, first], strengths[1 - dark, second])
     stands_out = weaker > _LEAST_PROMINENCE * jnp.median(strengths)
-    return Edges(lines, 1.0 - 2 * dark, scores.max() * stay_apart * stands_out)
+    return Edges(lines, 1.0 - 2 * dark, scores.max() * stands_out)
 
 
 def _pair_scores(canvas: Array, strengths: Float[Array, "2 rows"]) -> Float[Array, "2 rows rows"]:

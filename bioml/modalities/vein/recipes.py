@@ -15,6 +15,7 @@ from bioml.jobs.fitted import State
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
 from bioml.modalities.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
 from bioml.modalities.vein.descriptors import distinct_descriptors
+from bioml.modalities.vein.quality import roi_factors
 from bioml.modalities.vein.roi import (
     HEIGHT,
     SHAPE,
@@ -37,6 +38,7 @@ def make_acquisition(config: VeinConfig) -> Acquisition:
         image=_finger_alone,
         show=show_roi,
         ready_made=ready_made,
+        assess=roi_factors,
         segment=finger_mask,
         fit=partial(fit_segmenter, config.finger) if config.finger.method == "sr-ls" else None,
     )
@@ -97,10 +99,11 @@ def _match_patterns(settings: Alignment, probes: Array, references: Array) -> Ar
 def _match_descriptors(
     settings: Alignment, probes: Array, references: Array, *, by_chance: bool = False
 ) -> Array:
+    rows, columns = references.shape[-2:]
     match = partial(
         ops.strip_match,
         gallery=references,
-        shift=(settings.across // 2, settings.along // 2),
+        shift=(settings.across * rows // HEIGHT, settings.along * columns // WIDTH),
         stiffness=settings.stiffness,
         by_chance=by_chance,
     )

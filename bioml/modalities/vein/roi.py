@@ -16,17 +16,19 @@ from bioml.jobs.recipe import Size
 from bioml.modalities.vein import sparse
 from bioml.modalities.vein.config import Finger
 from bioml.modalities.vein.frame import Frame, check_picture, level_frame
-from bioml.modalities.vein.outline import COLUMNS, ROWS, trace
+from bioml.modalities.vein.outline import COLUMNS, ROWS
+from bioml.modalities.vein.quality import (
+    Sides,
+    find_shaft,
+    pose_factors,
+    require_finger,
+    require_finger_roi,
+)
 from bioml.runtime.compiling import tuned_jit
-from bioml.runtime.errors import AcquisitionError
 
 HEIGHT = 96
 WIDTH = 160
 SHAPE = HEIGHT, WIDTH
-# The shaft is the columns in which the finger has most of its full width: not the tip.
-_SHAFT_SHARE = 0.6  # of the widths' upper quartile
-_NARROWEST_SHAFT = 4  # rows of the canvas
-_SHORTEST_SHAFT = COLUMNS // 4
 # Pixels that are kept of a large image for each pixel of the ROI.
 _OVERSAMPLING_ALONG = 2
 _OVERSAMPLING_ACROSS = 1.4
@@ -34,20 +36,19 @@ _PICTURE_SIDE = 320  # of the pictures of SR-LS's steps
 _KEPT = 0.96  # of the finger's width: its very edges show the background
 _CORNERS = "top_left", "top_right", "bottom_right", "bottom_left"
 
-Sides = Float[np.ndarray, "2 columns"]
-_trace = tuned_jit(trace)
-
 
 def acquire(settings: Finger, state: State, image: Float[np.ndarray, "h w"], size: Size) -> Outcome:
     """The ROI is two planes: its grey levels, and 1 where they show the finger."""
     if settings.method == "none":
         check_picture(image)
+        require_finger_roi(image)
         return Outcome(np.stack([resize(_level(image), *size), np.ones(size, np.float32)]))
     frame = level_frame(image)
+    require_finger(frame)
     sides = _find_sides(settings, frame, state)[0]
     roi, corners = _straighten(frame, sides, settings.unroll, size)
     landmarks = {name: frame.in_raw_image(*c) for name, c in zip(_CORNERS, corners, strict=True)}
-    return Outcome(roi, landmarks=landmarks)
+    return Outcome(roi, pose_factors(frame), landmarks)
 
 
 def ready_made(
@@ -55,6 +56,7 @@ def ready_made(
 ) -> Float[np.ndarray, "2 y x"]:
     """Black pixels show no finger. They take the nearest grey, so that they make no edge."""
     check_picture(image)
+    require_finger_roi(image)
     image = _level(image)
     valid = image > 0
     nearest = ndimage.distance_transform_edt(~valid, return_distances=False, return_indices=True)
@@ -109,7 +111,7 @@ def _find_sides(settings: Finger, frame: Frame, state: State) -> tuple[Sides, sp
         steps = jax.device_get(sparse.segment(settings, state, frame.canvas, frame.edges))
         return steps.sides, steps
     if settings.method == "edges":
-        return np.asarray(_trace(frame.canvas, frame.edges)), None
+        return frame.outline, None
     # The paper's baseline: in each column, the strongest edges above and below the middle.
     edges = np.abs(ndimage.sobel(frame.canvas, axis=0)).reshape(2, ROWS // 2, COLUMNS)
     rows = edges.argmax(axis=1) + np.array([[0.0], [ROWS // 2]])
@@ -127,9 +129,7 @@ def _straighten(
     image = frame.image
     roi_height, roi_width = size
     widths = sides[1] - sides[0]
-    shaft = widths > max(_SHAFT_SHARE * np.percentile(widths, 75), _NARROWEST_SHAFT)
-    if shaft.sum() < _SHORTEST_SHAFT:
-        raise AcquisitionError("too little of a finger is in view")
+    shaft = find_shaft(sides)
     # Shrinking first keeps a large image from aliasing.
     scale_along = _OVERSAMPLING_ALONG * roi_width / image.shape[1]
     scale_across = _OVERSAMPLING_ACROSS * roi_height / len(image) * ROWS / widths[shaft].mean()

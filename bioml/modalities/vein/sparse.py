@@ -99,17 +99,11 @@ def _features(canvas: ArrayLike, polarity: ArrayLike) -> Array:
     return ops.pixel_features(0.5 + polarity * (canvas - 0.5))
 
 
-_trace = tuned_jit(trace)
-
-
 def _labelled_pixels(sample: Sample) -> Float[np.ndarray, "2 p 9"]:
     """Features of finger pixels and of background pixels."""
     image = sample.read()
     frame = level_frame(image)
-    if sample.mask is None:
-        mask = frame.mask(np.asarray(_trace(frame.canvas, frame.edges)))
-    else:
-        mask = sample.read_mask(image.shape)
+    mask = frame.mask(frame.outline) if sample.mask is None else sample.read_mask(image.shape)
     finger = resize(np.rot90(mask, frame.turns).astype(np.float32), *CANVAS) > 0.5
     (top, _), (bottom, _) = frame.edges.lines.astype(int)
     middle_column = finger[top:bottom, CANVAS[1] // 2]
