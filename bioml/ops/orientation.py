@@ -16,6 +16,7 @@ from bioml.ops.inputs import (
     check_static,
     require,
 )
+from bioml.ops.marks import unmarked
 
 CODE_BITS = 4
 VALID = 1 << CODE_BITS
@@ -115,7 +116,8 @@ def phase_code(
 
     It starts from the four values whose signs `orientation_code` keeps, less all of their
     surroundings'. A byte holds the angle of (cos 2t, sin 2t) in its low half, and that of
-    (cos 4t, sin 4t) in its high half, in sixteenths of a turn. 0 marks a place without texture.
+    (cos 4t, sin 4t) in its high half, in sixteenths of a turn. 0 stands for a place without
+    texture, or under dirt, lettering or another mark that stands out from the rest.
 
     Each plane has a byte for every 4 x 4 pixels. Plane 2y + x holds the fine code from row 2y + 1
     and column 2x + 1 on, so that four give every second pixel. The fifth holds a smoother code, at
@@ -132,9 +134,13 @@ def phase_code(
     """
     pixels = as_image(image, smallest=4)
     _check_widths(across, along)
-    moments, textured = _line_moments(pixels, across, along, _CODE_SHARPNESS)
+    logarithm = _logarithm(pixels)
+    responses = line_responses(logarithm, across=across, along=along)
+    moments, textured = _moments(responses, _CODE_SHARPNESS)
     height, width = (side // 4 * 4 for side in pixels.shape)
     places = np.s_[..., 1:height:2, 1:width:2]
+    clean = unmarked(logarithm, responses[places])
+    valid = textured[places] & clean
 
     def blurred(maps: Array, sigma: float) -> Array:
         return jax.vmap(lambda one: gaussian_blur(one, sigma=sigma))(maps)
@@ -142,9 +148,9 @@ def phase_code(
     def code(pooled: Array, surround: float) -> Array:
         cos2, sin2, cos4, sin4 = pooled - blurred(pooled, surround / 2)
         byte = _phase_level(cos2, sin2) + PHASE_LEVELS * _phase_level(cos4, sin4)
-        return jnp.where(textured[places], jnp.maximum(byte, 1), 0).astype(jnp.uint8)
+        return jnp.where(valid, jnp.maximum(byte, 1), 0).astype(jnp.uint8)
 
-    pooled = blurred(moments, _FINE_POOLING)[places]
+    pooled = blurred(moments, _FINE_POOLING)[places] * clean[None]
     smoother = blurred(pooled, np.sqrt(_COARSE_POOLING**2 - _FINE_POOLING**2) / 2)
     fine = code(pooled, _FINE_SURROUND)
     coarse = code(smoother, _COARSE_SURROUND)
@@ -204,12 +210,20 @@ def _phase_level(cos: Array, sin: Array) -> Array:
     return sum((border.astype(jnp.int32) for border in passed), start=half * below)
 
 
+def _logarithm(pixels: Array) -> Array:
+    return jnp.log(jnp.maximum(pixels + _BLACK_OFFSET * pixels.mean(), 0) + _TINY)
+
+
 def _line_moments(
     pixels: Array, across: float, along: float, sharpness: float
 ) -> tuple[Float[Array, "4 h w"], Bool[Array, "h w"]]:
+    return _moments(line_responses(_logarithm(pixels), across=across, along=along), sharpness)
+
+
+def _moments(
+    responses: Float[Array, "6 h w"], sharpness: float
+) -> tuple[Float[Array, "4 h w"], Bool[Array, "h w"]]:
     """The means of cos 2t, sin 2t, cos 4t and sin 4t, and where there is texture to judge by."""
-    lifted = jnp.maximum(pixels + _BLACK_OFFSET * pixels.mean(), 0)
-    responses = line_responses(jnp.log(lifted + _TINY), across=across, along=along)
     spread = jnp.sqrt(jnp.maximum(responses.var(axis=0), _TINY**2))
     shares = jax.nn.softmax(sharpness * responses / (spread[None] + _TINY), axis=0)
     angles = np.pi * np.arange(_ORIENTATIONS) / _ORIENTATIONS

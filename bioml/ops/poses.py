@@ -32,11 +32,14 @@ from bioml.ops.inputs import (
 from bioml.ops.orientation import CODE_BITS, PHASE_LEVELS, PHASE_PLANES
 
 _CANDIDATES = 2  # poses that are aligned elastically
+_TURN_COST = 1.0  # coarse bits a degree: wide turns are rare, and would crowd out a faint match
 _SLIPS = 1, 2  # steps that a block, and a quarter, may slip
 _REACH = 1 + sum(_SLIPS)  # steps; the whole code moves one
 _MOVES = 2 * _REACH + 1
 _USUAL_REDUNDANCY = 2.8  # of sharp palms, on every sensor tried
 _CHANCE_POWER = 0.3  # 0.25 follows the variance alone; blurred palms also share their main lines
+_FEWEST_BITS = ALL_BITS // 2  # A code with fewer cannot agree in full.
+_USUAL_UNMOVED = 0.6  # of the agreement; strangers who match by a fixed pattern have 0.7 to 1
 _MOST_POSES = 2**16  # A pose's number shares an integer with its agreement.
 
 
@@ -46,10 +49,12 @@ class _Poses(NamedTuple):
     sources: Integer[np.ndarray, "2 views side side"]  # of the fine and the coarse code, flattened
     turns: UInt8[np.ndarray, "2 views 1 1"]  # what the two phases gain, in levels
     corners: Integer[np.ndarray, "shifts 2"]  # of the gallery's code within a view
+    handicaps: Integer[np.ndarray, " views"]  # bits
 
 
 class _Packed(NamedTuple):
     runs: UInt32[Array, "4 4 rows dx n"]  # each block's rows, a step apart, at each move
+    bits: UInt32[Array, "32 4 n"]
     mask: UInt32[Array, "32 4 n"]
     coarse: UInt32[Array, "16 2 n"]  # every second cell
     redundancy: Float[Array, " n"]
@@ -59,7 +64,7 @@ def pose_match(
     probes: Integer[ArrayLike, "m 5 32 32"],
     gallery: Integer[ArrayLike, "n 5 32 32"],
     *,
-    rotations: Sequence[float] = (7.5, 15.0),
+    rotations: Sequence[float] = (7.5, 15.0, 24.0, 33.0),
     zooms: Sequence[float] = (1.12, 1.25),
     shift: int = 5,
     stiffness: Scalar = 5,
@@ -69,12 +74,13 @@ def pose_match(
     The coarse codes are compared rigidly at every turn, zoom and shift. The two best views are
     aligned by their fine codes: the whole may move 2 pixels, each quarter 4 more, and each of a
     quarter's four blocks 2 more again. A phase counts by its quadrant, as two bits. The agreement
-    is the agreeing less the disagreeing bits, as a share of all; cells that either code lacks
-    count as 0.
+    is the agreeing less the disagreeing bits, as a share of the sparser code's; cells that either
+    code lacks count as 0.
 
-    A code that repeats itself, as a blurred or striped image's does, agrees more by chance. So the
-    odds of the agreement are divided by the pair's level of chance, which follows from the two
-    codes' autocorrelations. A score depends on its own pair alone.
+    The odds of the agreement are divided by the pair's level of chance. That is higher for codes
+    with few bits, and for those that repeat themselves, as blurred and striped images' do. It is
+    up to doubled for a pair that agrees without being moved, as a sensor's fixed pattern makes
+    strangers do. A score depends on its own pair alone.
 
     Args:
         probes: A stack of `phase_code`'s codes, of 128 x 128 pixels each.
@@ -104,14 +110,26 @@ def pose_match(
         cells = jnp.append(probe.ravel(), jnp.uint8(0))
         views = materialize(cells[poses.sources])
         fine, coarse = (_bits_and_mask(view, *poses.turns) for view in views)
-        candidates = _best_poses(coarse, packed.coarse, poses.corners)
+        candidates = _best_poses(coarse, packed.coarse, poses)
         windows = _windows(fine, candidates, poses.corners)
         return reduce(jnp.maximum, (_aligned(window, packed, cost) for window in windows))
 
-    agreement = jax.lax.map(match, probes).astype(jnp.float32) / ALL_BITS
-    redundancies = jnp.outer(_packed(probes).redundancy, packed.redundancy)
-    chance = (redundancies / _USUAL_REDUNDANCY**2) ** _CHANCE_POWER
-    return agreement / (abs(agreement) + chance * (1 - abs(agreement)))
+    own = _packed(probes)
+    own_bits, gallery_bits = (population_count(one.mask).sum(axis=(0, 1)) for one in (own, packed))
+    bits = jnp.maximum(jnp.minimum(own_bits[:, None], gallery_bits[None]), _FEWEST_BITS)
+    agreeing = jnp.minimum(jax.lax.map(match, probes), bits)  # An enlarged probe has more.
+    redundancies = jnp.outer(own.redundancy, packed.redundancy)
+    chance = (redundancies / _USUAL_REDUNDANCY**2) ** _CHANCE_POWER * jnp.sqrt(ALL_BITS / bits)
+    unmoved = _unmoved_agreement(own, packed) / jnp.maximum(agreeing, 1)
+    chance *= 1 + jnp.clip((unmoved - _USUAL_UNMOVED) / (1 - _USUAL_UNMOVED), 0, 1)
+    return agreeing / (abs(agreeing) + chance * (bits - abs(agreeing)))
+
+
+def _unmoved_agreement(probes: _Packed, gallery: _Packed) -> Int32[Array, "m n"]:
+    mask = probes.mask[..., None] & gallery.mask[:, :, None]
+    wrong = (probes.bits[..., None] ^ gallery.bits[:, :, None]) & mask
+    agreement = (population_count(mask) - 2 * population_count(wrong)).astype(jnp.int32)
+    return agreement.sum(axis=(0, 1))
 
 
 def _as_codes(codes: ArrayLike, name: str) -> Array:
@@ -161,6 +179,7 @@ def _poses(rotations: Sequence[float], zooms: Sequence[float], shift: int) -> _P
         np.where(inside, sources, np.prod(shape)).astype(np.int32),
         (levels % PHASE_LEVELS).astype(np.uint8),
         moves + shift,
+        np.rint(_TURN_COST * abs(np.degrees(angle.ravel()))).astype(np.int32),
     )
 
 
@@ -192,7 +211,7 @@ def _packed(codes: Array) -> _Packed:
     own = _words(bits[0, :, n::BLOCK] for n in range(BLOCK))
     valid = _words(mask[0, :, n::BLOCK] for n in range(BLOCK))
     coarse = _words(bits[-1, ::2, 2 * n :: 2 * BLOCK] for n in range(BLOCK))
-    return _Packed(runs, valid, coarse, _redundancy(_agreement(own, valid, runs)))
+    return _Packed(runs, own, valid, coarse, _redundancy(_agreement(own, valid, runs)))
 
 
 def _redundancy(own_agreement: Int16[Array, "4 4 dy dx n"]) -> Float[Array, " n"]:
@@ -203,9 +222,10 @@ def _redundancy(own_agreement: Int16[Array, "4 4 dy dx n"]) -> Float[Array, " n"
 
 
 def _best_poses(
-    views: UInt8[Array, "2 views side side"], gallery: UInt32[Array, "16 2 n"], corners: np.ndarray
+    views: UInt8[Array, "2 views side side"], gallery: UInt32[Array, "16 2 n"], poses: _Poses
 ) -> list[Int32[Array, " n"]]:
     """The numbers of the best poses, each of another view."""
+    corners = poses.corners
     count = views.shape[-1] - 2 * BLOCK + 2
     runs = _words(views[..., 2 * n : 2 * n + count] for n in range(BLOCK))
     runs = materialize(runs.reshape(2 * views.shape[1], -1).T)
@@ -219,7 +239,8 @@ def _best_poses(
     agreement = (compared - 2 * reduce(jnp.add, wrong)).astype(jnp.int32)
     numbers = jnp.arange(compared.size, dtype=jnp.int32).reshape(compared.shape)
     # Of equals, the plainest view wins.
-    ranked = materialize(agreement * _MOST_POSES - numbers)
+    handicaps = poses.handicaps[None, :, None] * _MOST_POSES + numbers
+    ranked = materialize(agreement * _MOST_POSES - handicaps)
     by_view = materialize(reduce(jnp.maximum, ranked))
     best = []
     for _ in range(min(_CANDIDATES, len(by_view))):

@@ -7,7 +7,7 @@ code:
   kind: phases
   across: 1.7
   along: 3.5
-  rotations: [7.5, 15]  # degrees, each way
+  rotations: [7.5, 15, 24, 33]  # degrees, each way
   zooms: [1.12, 1.25]  # and their inverses
 alignment:
   shift: 5

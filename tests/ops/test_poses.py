@@ -88,8 +88,11 @@ def slow_match(probe, reference, stiffness):
         own = slow_table(one, one)
         return sum((cells.sum() / own[0, 0].sum()) ** 2 for cells in own.values())
 
-    share = max(part(0, 0, 32, *move) for move in product((-1, 0, 1), repeat=2)) / 4096
-    odds = share / (1 - share) / (redundancy(probe) * redundancy(reference) / 2.8**2) ** 0.3
+    agreeing = max(part(0, 0, 32, *move) for move in product((-1, 0, 1), repeat=2))
+    bits = 4 * min(np.count_nonzero(probe[0]), np.count_nonzero(reference[0]))
+    chance = (redundancy(probe) * redundancy(reference) / 2.8**2) ** 0.3 * np.sqrt(4096 / bits)
+    chance *= np.interp(table[0, 0].sum() / agreeing, [0.6, 1], [1, 2])
+    odds = agreeing / (bits - agreeing) / chance
     return odds / (1 + odds)
 
 
@@ -104,7 +107,8 @@ def test_the_elastic_alignment_equals_an_exhaustive_search():
 
 
 @pytest.mark.parametrize(
-    "pose", [(17, 1, (0, 0)), (-11, 1.18, (8, -9)), (4, 0.78, (-14, 3)), (0, 1, (0, 21))]
+    "pose",
+    [(17, 1, (0, 0)), (-11, 1.18, (8, -9)), (4, 0.78, (-14, 3)), (0, 1, (0, 21)), (-34, 1, (0, 0))],
 )
 def test_mates_are_found_in_any_pose_within_reach(pose):
     images = skins(0)
@@ -119,6 +123,23 @@ def test_strangers_score_no_higher_for_being_blurred_or_streaked():
     sharp = level(lambda images: images)
     assert level(lambda images: ndimage.gaussian_filter(images, (0, 5, 5))) < 1.1 * sharp
     assert level(lambda images: ndimage.uniform_filter1d(images, 31, 2)) < 1.1 * sharp
+
+
+def test_strangers_get_no_credit_for_a_faint_fixed_pattern():
+    pattern = posed(skins(2))[0] ** 0.7
+    first, second = (code(posed(skins(seed)) * pattern) for seed in (0, 1))
+    assert np.mean(signs(np.asarray(first[:, 0])) * signs(np.asarray(second[:, 0]))) > 0.15
+    assert np.max(match(first, second)) < 0.18
+
+
+def test_marks_are_left_out_of_the_code_and_the_rest_is_kept():
+    images = posed(skins(0)) ** 0.1
+    assert np.all(code(images))
+    marks = np.zeros((128, 128), bool)
+    marks[21:23] = marks[:, 41:43] = marks[80:86, 80:86] = True
+    valid = np.asarray(code(np.where(marks, 0.3 * images, images))[:, 0]) > 0
+    assert not valid[:, marks[1::4, 1::4]].any()
+    assert valid[:, ndimage.distance_transform_edt(~marks)[1::4, 1::4] > 12].mean() > 0.97
 
 
 def test_a_score_depends_on_its_own_pair_alone_and_a_blank_scores_zero():

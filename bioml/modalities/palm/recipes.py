@@ -18,6 +18,7 @@ from bioml.jobs.outcome import Outcome
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
 from bioml.modalities.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
 from bioml.modalities.palm.locating import Colours
+from bioml.modalities.palm.quality import assess, assess_capture
 from bioml.modalities.palm.roi import SIZE, Roi, acquire, draw_roi
 from bioml.ops.orientation import PHASE_LEVELS, VALID
 
@@ -34,6 +35,7 @@ def make_acquisition(config: PalmConfig) -> Acquisition:
         draw_roi,
         (SIZE, SIZE),
         ready_made=_ready_made,
+        assess=assess_capture if config.embeds or config.plugged_features else assess,
         asks_for_colour=True,
         in_workers=True,
     )
