@@ -19,6 +19,7 @@ _COMMANDS = (
     "evaluate",
     "predict",
     "extract",
+    "export",
     "compare",
     "enroll",
     "verify",
