@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Float
 
 _FLAT = 0.03  # grey levels within which a border's pixels lie, JPEG's ringing aside
+_LEAST_STEP = 0.06  # A shaded background changes more slowly.
+_SAMPLES = 200  # along a line
 _MOST_PIXELS = 0.9  # share of a line
 _BLURRED_LINES = 1  # between a border and the picture
 _LEAST_SIDE = 32
@@ -32,13 +34,13 @@ def _between_bars(image: np.ndarray, rows: slice) -> slice:
 
 
 def _bar_height(image: np.ndarray) -> int:
-    """A bar is flat, and ends in a straight edge, which a hand's outline does not."""
+    """A bar is flat, and ends in a sharp, straight edge, which a hand's outline does not."""
     shade = image[0, image.shape[1] // 2]
     if np.mean(abs(image[0] - shade) < _FLAT) < _MOST_PIXELS:
         return 0
-    differs = abs(image[:, :: 1 + image.shape[1] // 200] - shade) >= _FLAT
-    height = int(np.argmax(differs.mean(axis=1) > 1 - _MOST_PIXELS))
-    edge = differs[min(height + _BLURRED_LINES, len(image) - 1)]
+    differences = abs(image[:, :: 1 + image.shape[1] // _SAMPLES] - shade)
+    height = int(np.argmax(np.mean(differences >= _FLAT, axis=1) > 1 - _MOST_PIXELS))
+    edge = differences[min(height + _BLURRED_LINES, len(image) - 1)] > _LEAST_STEP
     if not height or not edge.any():
         return 0
     (places,) = np.nonzero(edge)  # The bars at the sides may not have been cut off yet.

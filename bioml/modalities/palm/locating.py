@@ -23,15 +23,20 @@ Colours = Callable[[], np.ndarray]
 # Lengths are in spans: the distance between the key points.
 _AGREEMENT = 0.08  # between the finders; the matcher bears more
 _AGREEMENT_IN_ERRORS = 4.5  # or this many times the error that the aligner expects of itself
-_LEAST_PROBABILITY = 0.99
-_MOST_ERROR = 0.06
+_LOOSEST_AGREEMENT = 0.45
+# Real palms mostly lie above 0.9999 and under 0.04; the likeliest parts of ears at 0.997 and 0.06.
+_LEAST_PROBABILITY = 0.998
+_MOST_ERROR = 0.065
 # An outline is evidence too, so less is asked of the aligner where there is one.
-_LEAST_TRACED_PROBABILITY = 0.4
-_MOST_TRACED_ERROR = 0.15
+_LEAST_TRACED_PROBABILITY = 0.9
+_MOST_TRACED_ERROR = 0.1
 _BLACK = 0.02  # grey level
 _SCANNER_BLACKNESS = 0.3  # share of the image
 _USUAL_ERROR = 0.03
-_MOST_BACK = 0.7  # probability
+# Probabilities of a hand's back, and their factors. None is fatal, as a blurred palm looks alike.
+_BACK = 0.5, 0.9
+_BACK_FACTORS = 1, 0.3
+_SKIN_REDNESS = 1.1  # red over green and blue
 _RIVAL = 0.6  # of the largest hand's span: a smaller hand is a bystander's
 _FEWEST_PIXELS = 20  # in a span, at which no crease is left
 _ENOUGH_PIXELS = 64
@@ -41,18 +46,28 @@ class Palm(NamedTuple):
     hand: Hand
     sighting: Sighting
     is_traced: bool  # whether the hand is the outline's
+    back: float = 0.0  # the probability that it is the back of a hand, where that can be told
 
     @property
     def factors(self) -> Factors:
         """An outline that the aligner confirms is as sure as the surer of the two."""
         seen = self.sighting
-        certainty = seen.probability * ramp(seen.error, fatal=_MOST_ERROR, perfect=_USUAL_ERROR)
+        certainty = seen.probability * ramp(
+            seen.error, fatal=_MOST_TRACED_ERROR, perfect=_USUAL_ERROR
+        )
         support = min(self.hand.support / CONVINCING_SUPPORT, 1)
         size = ramp(seen.span, fatal=_FEWEST_PIXELS, perfect=_ENOUGH_PIXELS)
+        facing = float(np.interp(self.back, _BACK, _BACK_FACTORS))
         return {
+            "no creases show: turn the palm to the camera, and focus on it": facing,
             "the gaps between the fingers are unclear: open the hand": max(certainty, support),
             "the hand is too small: come closer": size,
         }
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether neither finder vouches for it alone."""
+        return self.hand.support <= CONVINCING_SUPPORT and not _is_hand(self.sighting)
 
     def skin_at(self, points: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, " *batch"]:
         """The probability of skin at points of the image, as (row, column)."""
@@ -60,22 +75,30 @@ class Palm(NamedTuple):
 
 
 def find_palm(image: Float[np.ndarray, "h w"], colours: Colours | None = None) -> Palm | None:
-    """None if there is no hand. It raises `AcquisitionError` for two, or for the back of one."""
+    """None if there is no hand. It raises `AcquisitionError` for two."""
+    palm = _locate(image, colours)
+    # In infrared a palm shows veins and few creases, as a back does.
+    if palm and colours and palm.sighting.back > _BACK[0] and _is_red(palm.sighting, colours):
+        return palm._replace(back=palm.sighting.back)
+    return palm
+
+
+def _locate(image: np.ndarray, colours: Colours | None) -> Palm | None:
     traced = _trace(image)
-    confirmed = traced if traced and _is_confirmed(traced) else None
-    if confirmed and _needs_no_search(confirmed, image):
-        return confirmed
+    # A scanner hides the fingers, which leaves the aligner unsure; but it shows nothing else.
+    is_scanned = bool(np.mean(image[::4, ::4] < _BLACK) > _SCANNER_BLACKNESS)
+    confirmed = traced if traced and _is_confirmed(traced, is_scanned=is_scanned) else None
+    if confirmed and confirmed.hand.support > CONVINCING_SUPPORT:
+        is_close = confirmed.sighting.distance(_as_complex(confirmed.hand.key_points)) < _AGREEMENT
+        if is_close or is_scanned:
+            return confirmed
     guesses = [_as_complex(traced.hand.key_points)] if traced else []
     found = _only_hand(find_hands(Photo(colours() if colours else image), guesses))
     if found is None:
-        palm = confirmed
-    elif confirmed and _agree(found, confirmed.hand):
-        palm = confirmed._replace(sighting=found)
-    else:
-        palm = Palm(_as_hand(found), found, is_traced=False)
-    if palm and _is_back(palm):
-        raise AcquisitionError("no palm found: this is the back of a hand, so turn it over")
-    return palm
+        return confirmed
+    if confirmed and _agree(found, confirmed.hand):
+        return confirmed._replace(sighting=found)
+    return Palm(_as_hand(found), found, is_traced=False)
 
 
 def _trace(image: np.ndarray) -> Palm | None:
@@ -86,32 +109,31 @@ def _trace(image: np.ndarray) -> Palm | None:
     return Palm(hand, look(Photo(image), _as_complex(hand.key_points)), is_traced=True)
 
 
-def _is_confirmed(traced: Palm) -> bool:
+def _is_confirmed(traced: Palm, *, is_scanned: bool) -> bool:
     check = traced.sighting
-    is_hand = check.probability > _LEAST_TRACED_PROBABILITY and check.error < _MOST_TRACED_ERROR
-    return is_hand and _agree(check, traced.hand)
+    is_likely = check.probability > _LEAST_TRACED_PROBABILITY and check.error < _MOST_TRACED_ERROR
+    return (is_likely or is_scanned) and _agree(check, traced.hand)
 
 
-def _needs_no_search(traced: Palm, image: np.ndarray) -> bool:
-    """A scanner hides the fingers, which leaves the aligner unsure; but it shows nothing else."""
-    is_close = traced.sighting.distance(_as_complex(traced.hand.key_points)) < _AGREEMENT
-    is_scanned = np.mean(image[::4, ::4] < _BLACK) > _SCANNER_BLACKNESS
-    is_convincing = traced.hand.support > CONVINCING_SUPPORT and not _is_back(traced)
-    return is_convincing and bool(is_close or is_scanned)
+def _is_hand(sighting: Sighting) -> bool:
+    return sighting.probability > _LEAST_PROBABILITY and sighting.error < _MOST_ERROR
 
 
 def _agree(sighting: Sighting, hand: Hand) -> bool:
-    tolerance = max(_AGREEMENT, _AGREEMENT_IN_ERRORS * sighting.error)
-    return sighting.distance(_as_complex(hand.key_points)) < tolerance
+    tolerance = np.clip(_AGREEMENT_IN_ERRORS * sighting.error, _AGREEMENT, _LOOSEST_AGREEMENT)
+    return bool(sighting.distance(_as_complex(hand.key_points)) < tolerance)
 
 
-def _is_back(palm: Palm) -> bool:
-    return palm.sighting.back > _MOST_BACK
+def _is_red(sighting: Sighting, colours: Colours) -> bool:
+    """As skin is in visible light."""
+    (view,) = Photo(colours()).views(sighting.points[None])
+    middle = VIEW_SIDE // 2
+    red, green, blue, _ = view[middle : middle + 8, middle - 4 : middle + 4].mean(axis=(0, 1))
+    return bool(red > _SKIN_REDNESS * max(green, blue))
 
 
 def _only_hand(sightings: list[Sighting]) -> Sighting | None:
-    hands = [s for s in sightings if s.probability > _LEAST_PROBABILITY and s.error < _MOST_ERROR]
-    hands.sort(key=lambda hand: -hand.span)
+    hands = sorted(filter(_is_hand, sightings), key=lambda hand: -hand.span)
     if len(hands) > 1 and hands[1].span > _RIVAL * hands[0].span:
         raise AcquisitionError("more than one hand: show one palm at a time")
     return hands[0] if hands else None

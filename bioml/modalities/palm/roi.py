@@ -25,6 +25,7 @@ SIZE = 128
 _SMALLEST_SIDE = 32
 _OVERLAY_SIDE = 640
 _LANDMARKS = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
+_NO_HAND = "no hand found: show a palm and its fingers' roots, or for a ROI set roi.images=rois"
 _MOST_ROI_ASPECT = 1.15  # the longer side over the shorter
 _LARGEST_SURE_ROI = 320  # pixels a side; a larger square may show a small hand on a large surface
 _SKIN_GRID = 16  # points a side at which a square is checked for skin
@@ -122,9 +123,7 @@ def _find(settings: Roi, image: np.ndarray, colours: Colours | None) -> Palm | N
         raise AcquisitionError("not a ROI: it shows a whole hand, so set roi.images=auto")
     if palm or settings.images == "rois" or is_like_roi:
         return palm
-    raise AcquisitionError(
-        "no hand found: show a palm and its fingers' roots, or for a ROI set roi.images=rois"
-    )
+    raise AcquisitionError(_NO_HAND)
 
 
 def _palm_roi(settings: Roi, image: np.ndarray, palm: Palm) -> np.ndarray:
@@ -132,6 +131,8 @@ def _palm_roi(settings: Roi, image: np.ndarray, palm: Palm) -> np.ndarray:
     if not skin.has_creases(roi):
         rated(_exposure(palm))  # A hidden palm has no creases either, and that is the reason.
         raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
+    if palm.is_doubtful and not skin.is_roi(roi):
+        raise AcquisitionError(_NO_HAND)
     return roi
 
 

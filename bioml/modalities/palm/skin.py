@@ -10,7 +10,8 @@ from scipy import fft, ndimage
 from bioml.data.images import resize
 from bioml.modalities.palm.finder import network
 
-_LEAST_LIKENESS = -2.0  # Real ROIs lie near 5, and photos of whole hands under -9.
+_LEAST_VERDICT = -2.0  # logits; real ROIs lie near 5, and photos of whole hands near -12
+_CLOSE_CALL = 3.5  # logits, within which turned and mirrored views are judged too
 
 # Ears and fingers, which the judge can mistake for palms, have stronger edges and less even detail.
 _USUAL_EDGES = 4.8  # the strong slopes over the median detail
@@ -18,7 +19,7 @@ _USUAL_EVENNESS = 0.48  # the detail of the smooth patches over that of the text
 _SHADED_TO_FLAT = 0.65, 0.85  # the dark parts over the bright: an ear or a finger is never flat
 _PENALTY = 8  # logits, for a measure that is e times worse than usual
 # A fingerprint's ridges, too fine for the judge to see, make a peak in the spectrum.
-_USUAL_PEAK = 1.4  # its height over the trough before it
+_USUAL_PEAK = 1.5  # its height over the trough before it
 _SPECTRUM_SIDE = 256
 _FEWEST_CYCLES = 8  # across the image
 _BANDS_PER_OCTAVE = 3
@@ -30,17 +31,18 @@ _MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
 
 
 def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
-    return roi_likeness(image) > _LEAST_LIKENESS
-
-
-def roi_likeness(image: Float[np.ndarray, "h w"]) -> float:
-    """The evidence, as a logit, that the whole image is a ready-made ROI."""
+    """Whether the whole image is a ready-made ROI."""
     whole = Image.fromarray(image.astype(np.float32, copy=False))
     small = whole.resize((network.JUDGED_SIDE, network.JUDGED_SIDE), reducing_gap=3)
-    outputs = network.run("judge", np.asarray(network.as_input(small))[None])
     inner = np.asarray(small)[_PATCH:-_PATCH, _PATCH:-_PATCH]
     oddness = _oddness(inner) + np.log(max(_spectral_peak(image) / _USUAL_PEAK, 1))
-    return float(network.as_verdict(outputs)[0] - _PENALTY * oddness)
+    needed = _LEAST_VERDICT + _PENALTY * oddness
+    view = np.asarray(network.as_input(small))
+    verdict = _verdict([view])
+    if abs(verdict - needed) < _CLOSE_CALL:
+        turned = np.rot90(view)
+        verdict = _verdict([view, view[::-1], turned, turned[:, ::-1]])
+    return bool(verdict > needed)
 
 
 def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
@@ -51,6 +53,11 @@ def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
     fine = _median_deviation(sharp - soft)
     coarse = _median_deviation(soft - softer)
     return bool(_LEAST_FINE_DETAIL * softer.mean() < fine < _MOST_FINE_TO_COARSE * coarse)
+
+
+def _verdict(views: list[np.ndarray]) -> float:
+    """The judge's mean logit."""
+    return float(network.as_verdict(network.run("judge", np.stack(views))).mean())
 
 
 def _oddness(square: Float[np.ndarray, "side side"]) -> float:

@@ -20,8 +20,11 @@ _SAMPLED_SPAN = 1.2 * _VIEW_SPAN  # pixels, in the copy that views are cut from
 _WORKING_SIDE = 1280  # A larger photo is shrunk to within this.
 # The mean sides of the spotter's copies. In the last, a hand may be a tenth of the photo long.
 _LEVELS = 17, 24, 34, 48, 68, 96, 136, 192, 272
-_LEAST_SPOT = 0.03  # probability
-_MOST_SPOTS = 5
+_LEAST_SPOT = 0.005  # probability
+_USUAL_SPOTS = 4  # More are tried only until one is sure.
+_MOST_SPOTS = 16
+_SURE_ERROR = 0.032  # spans
+_UNLIKELY = 0.9  # probability
 _SAME_PLACE = 0.6  # spans
 _MOST_ROUNDS = 5
 _SETTLED = 0.03  # spans that the key points still move
@@ -121,9 +124,17 @@ def look(photo: Photo, points: np.ndarray) -> Sighting:
 
 def find_hands(photo: Photo, guesses: Sequence[np.ndarray] = ()) -> list[Sighting]:
     """Whatever may be a hand, each once, and the likeliest first. `guesses` are key points."""
-    settled = (_settle(photo, points) for points in [*guesses, *_spot(photo)])
+    settled: list[Sighting] = []
+    for n, points in enumerate([*guesses, *_spot(photo)]):
+        sure = [found for found in settled if found.error < _SURE_ERROR]
+        if sure and n >= _USUAL_SPOTS:
+            break
+        if any(_overlap(points, found.points) for found in sure):
+            continue
+        if found := _settle(photo, points):
+            settled.append(found)
     hands: list[Sighting] = []
-    for found in sorted(filter(None, settled), key=lambda found: found.error / found.probability):
+    for found in sorted(settled, key=lambda found: found.error / found.probability):
         if not any(_overlap(found.points, hand.points) for hand in hands):
             hands.append(_averaged(photo, found.points))
     return hands
@@ -171,7 +182,7 @@ def _settle(photo: Photo, points: np.ndarray) -> Sighting | None:
         if found.distance(found.view_points) < _SETTLED:
             break
         found = look(photo, found.points)
-    return found
+    return found if found.probability > _UNLIKELY else None
 
 
 def _averaged(photo: Photo, points: np.ndarray) -> Sighting:
