@@ -32,7 +32,9 @@ _GRAIN = 0.06, 0.125
 _MOTTLE = 0.25, 0.4
 _DOUBTFUL_DIRT = 0.14, 0.28
 _DOUBTFUL_GRAIN = 0.22, 0.35
+_DOUBTFUL_SHARPNESS = 0.215, 0.195  # grain over mottle
 _MOST_DOUBT = 0.2
+_MOST_DOUBT_OF_BLUR = 0.08
 _STRONG_WAVE = 3.0  # times the mean power, where a frequency's power is halved
 _MIRRORED = np.array([1, -1, 1, -1], np.float32)[:, None, None]  # A mirror negates the sines.
 
@@ -68,9 +70,10 @@ def _cleaned(flaws: Flaws) -> Float[Array, "h w"]:
 
 
 def _trust(flaws: Flaws) -> Array:
-    """Where much dirt or noise is found, some is missed: so such a ROI's agreement counts less."""
+    """Where much dirt or noise is found, some is missed; and a blur leaves little but anatomy."""
     doubt = jnp.maximum(_rise(flaws.dirt, *_DOUBTFUL_DIRT), _rise(flaws.grain, *_DOUBTFUL_GRAIN))
-    return 1 - _MOST_DOUBT * doubt
+    blurred = _rise(flaws.grain / flaws.mottle, *_DOUBTFUL_SHARPNESS)
+    return 1 - jnp.maximum(_MOST_DOUBT * doubt, _MOST_DOUBT_OF_BLUR * blurred)
 
 
 def _rise(value: Array, start: float, end: float) -> Array:
