@@ -45,7 +45,7 @@ _CELL_DIGITS = 16
 _PLUGIN = "plugin"  # the column that names it
 _READ = {"data", "data_root", "view"}
 _DRAWN = {"synthetic", "seed", "method", "detector"}  # the keys that decide synthetic samples
-_FACTS = ("weights", "multiply_adds", "memory_traffic")
+_FACTS = ("weights", "multiply_adds", "memory_traffic", "space")
 
 
 class Sweep(Settings):

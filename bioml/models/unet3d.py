@@ -132,6 +132,18 @@ def convolution_cost(params: dict[str, Any], voxels: int) -> tuple[int, int, int
     return weights, multiply_adds, _FLOAT32_BYTES * (weights + activations)
 
 
+def space(params: dict[str, Any], voxels: int) -> int:
+    """The OCT paper's space complexity on a block: the weights and each layer's input, in bytes.
+
+    A depthwise and a pointwise convolution count as one layer, as they do there.
+    """
+    inputs = voxels * params["head"]["kernel"].shape[-2]
+    for n, level in enumerate(_UNIT_LEVELS):
+        inputs += voxels // 8**level * params[f"unit{n}"]["mix"]["kernel"].shape[-2]
+    weights, _, _ = convolution_cost(params, voxels)
+    return _FLOAT32_BYTES * (weights + inputs)
+
+
 def _mix(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     return _product(x, kernel)
 

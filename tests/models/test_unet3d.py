@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import dice
 
 from bioml.modalities.oct import segment
-from bioml.models.unet3d import BatchNorm, UNet3D, convolution_cost, dice_loss
+from bioml.models.unet3d import BatchNorm, UNet3D, convolution_cost, dice_loss, space
 from bioml.models.unet3d_stream import fold_batch_norm, unet_logits
 
 
@@ -26,6 +26,12 @@ def random_variables(model, rng):
 def whole(model, variables, volume):
     with jax.default_matmul_precision("highest"):
         return np.asarray(jax.jit(model.apply)(variables, volume[None]))[0]
+
+
+def test_by_the_papers_space_the_light_net_is_a_little_smaller():
+    inputs = 80**3 * (1 + 32 + 96 + 32 + 32) + 40**3 * (32 + 64 + 192 + 64) + 20**3 * (64 + 128)
+    for separable, weights in ((True, 71_323), (False, 1_410_944)):
+        assert space(shapes(UNet3D(separable=separable))["params"], 80**3) == 4 * (weights + inputs)
 
 
 def test_the_papers_weight_and_multiply_add_counts():

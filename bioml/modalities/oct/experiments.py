@@ -18,7 +18,7 @@ from bioml.modalities.oct.components import components, pore_places
 from bioml.modalities.oct.config import OctConfig
 from bioml.modalities.oct.findings import Findings
 from bioml.modalities.oct.scans import Slice, open_scan
-from bioml.models.unet3d import convolution_cost
+from bioml.models.unet3d import convolution_cost, space
 from bioml.runtime.errors import InputError
 
 PORE_RADIUS = 9.8989  # pixels within which a detection finds a marked pore, as in the paper
@@ -61,8 +61,9 @@ class OctExperiment(LocatingExperiment):
     def costs(self, model: Fitted) -> dict[str, int]:
         if "unet" not in model.states or self.config.plugin:
             return {}
-        cost = convolution_cost(model.states["unet"]["params"], _PAPERS_BLOCK)
-        return dict(zip(("weights", "multiply_adds", "memory_traffic"), cost, strict=True))
+        params = model.states["unet"]["params"]
+        cost = *convolution_cost(params, _PAPERS_BLOCK), space(params, _PAPERS_BLOCK)
+        return dict(zip(("weights", "multiply_adds", "memory_traffic", "space"), cost, strict=True))
 
     def test(self, model: Fitted, sample: Sample) -> tuple[Counts, Pictures]:
         findings = Findings(self.config, model)
