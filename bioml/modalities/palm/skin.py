@@ -17,13 +17,15 @@ _CLOSE_CALL = 3.5  # logits, within which turned and mirrored views are judged t
 _USUAL_EDGES = 4.8  # the strong slopes over the median detail
 _USUAL_EVENNESS = 0.48  # the detail of the smooth patches over that of the textured ones
 _SHADED_TO_FLAT = 0.65, 0.85  # the dark parts over the bright: an ear or a finger is never flat
+_MOST_ODDNESS = 0.62  # Deep creases are strong edges too, so a sure judge prevails.
 _PENALTY = 8  # logits, for a measure that is e times worse than usual
+_PATCH = 8  # pixels of the judge's image. A rim of one patch may be background.
+
 # A fingerprint's ridges, too fine for the judge to see, make a peak in the spectrum.
 _USUAL_PEAK = 1.5  # its height over the trough before it
 _SPECTRUM_SIDE = 256
 _FEWEST_CYCLES = 8  # across the image
 _BANDS_PER_OCTAVE = 3
-_PATCH = 8  # pixels of the judge's image. A rim of one patch may be background.
 
 # Detail is the median deviation in a band of frequencies.
 _LEAST_FINE_DETAIL = 5e-4  # over the brightness
@@ -35,7 +37,8 @@ def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
     whole = Image.fromarray(image.astype(np.float32, copy=False))
     small = whole.resize((network.JUDGED_SIDE, network.JUDGED_SIDE), reducing_gap=3)
     inner = np.asarray(small)[_PATCH:-_PATCH, _PATCH:-_PATCH]
-    oddness = _oddness(inner) + np.log(max(_spectral_peak(image) / _USUAL_PEAK, 1))
+    oddness = min(_oddness(inner), _MOST_ODDNESS)
+    oddness += np.log(max(_spectral_peak(image) / _USUAL_PEAK, 1))
     needed = _LEAST_VERDICT + _PENALTY * oddness
     view = np.asarray(network.as_input(small))
     verdict = _verdict([view])
