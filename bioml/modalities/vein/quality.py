@@ -35,6 +35,8 @@ _INNER_MARGIN = 0.12  # of the finger's width
 _NARROW = ROWS / 3
 _MOST_DETAIL = 0.038  # over the step at its sides, both within a narrow finger and around it
 _MOST_TEXTURE = 0.55  # the median step within the finger, over that at its sides
+_INNER_EDGE = 1.5  # the same for its steepest steps
+_MOST_TEXTURE_WITH_EDGES = 0.42
 _INNER_EDGE_COST = 0.3  # A dim side is forgiven if the inside is smooth.
 _LEAST_OUTLINE = 0.2  # the share of a side that is plain, less that cost
 # In a stubby ROI. Skin in reflected light has more grain, and its creases are taken for dirt.
@@ -126,7 +128,8 @@ def require_finger(frame: Frame) -> None:
             raise AcquisitionError("no finger: it is a strip of an even texture, such as a palm")
     inner_steps = 2 * _STEP_REACH * np.hypot(*np.gradient(smooth))[inner] / step
     texture, inner_edges = np.quantile(inner_steps, [0.5, 0.98])
-    if texture > _MOST_TEXTURE or unbroken - _INNER_EDGE_COST * inner_edges < _LEAST_OUTLINE:
+    most_texture = _MOST_TEXTURE_WITH_EDGES if inner_edges > _INNER_EDGE else _MOST_TEXTURE
+    if texture > most_texture or unbroken - _INNER_EDGE_COST * inner_edges < _LEAST_OUTLINE:
         raise AcquisitionError(
             "no finger: its two edges are broken, or no plainer than what lies between them, "
             "as in a hand, a palm or an ear"
