@@ -8,9 +8,9 @@ from scipy import ndimage
 from skimage import data
 
 import bioml
-from bioml.data.images import as_grey
+from bioml.data.images import as_grey, resize
 from bioml.jobs.quality import rated
-from bioml.modalities.fingerprint import compass, quality
+from bioml.modalities.fingerprint import compass, finder, quality
 from bioml.modalities.fingerprint.compass_training import train_compass
 from bioml.modalities.fingerprint.finder import NO_PRINT, find_print
 from bioml.modalities.fingerprint.flows import draw_example
@@ -126,6 +126,15 @@ def test_a_speck_in_the_margin_changes_no_pixel(prints):
     dusty = clean.copy()
     dusty[30:34, 200:204] = 0
     np.testing.assert_array_equal(set_upright(dusty).frame.pixels, set_upright(clean).frame.pixels)
+
+
+def test_finer_and_weaker_waves_on_a_print_are_not_taken_for_its_ridges(prints, monkeypatch):
+    monkeypatch.setattr(finder, "_is_conclusive", lambda *_: False)  # as for a poor print
+    enlarged = resize(as_grey(prints[2]), 900, 900)
+    radii = np.hypot(*np.indices(enlarged.shape, np.float32) - 450)
+    grain = 0.04 * np.cos(2 * np.pi * radii / 3.2) * (radii < 400)
+    period = find_print(as_grey(prints[2])).period * 900 / 320
+    assert find_print(enlarged + grain).period == pytest.approx(period, rel=0.2)
 
 
 def test_a_print_is_found_on_a_scanner_s_bed(model, prints):

@@ -21,6 +21,9 @@ _SIDES = 288, 576, 1152, 2304, 4608
 _MOST_ZOOM = 1.125  # A little softens the grain. More would make waves of the noise.
 _RESOLVED_PERIOD = 3.8  # pixels; finer ridges are measured again at the next side
 _AMPLE_PERIOD = 4.7  # so that a print with finer ridges would show too
+_WELL_RESOLVED_PERIOD = 6.0  # so that much finer waves in the same place are grain
+_GRAIN_PERIOD = 0.8  # of the ridges'
+_GRAIN_LENGTH = 0.7  # of the print's; a shorter patch may be a print on a coarser pattern
 _ALONE = 0.6  # of the longer side; a print that spans it leaves no room for another
 _FINEST_PERIOD = 2.45  # of the image's own pixels; anything finer is the sensor's pattern
 _COARSEST_PERIOD = 9.0  # pixels, after a side that showed nothing: it would have shown these
@@ -129,6 +132,7 @@ def _search(image: np.ndarray) -> Iterator[tuple[Survey, list[Patch]]]:
     """The parts of the print at each scale that shows one, from coarse to fine."""
     finest = max(round(_MOST_ZOOM * max(image.shape)), _SIDES[0])
     coarsest = np.inf
+    resolved: list[Patch] = []
     for side in _SIDES:
         survey = _survey(image, min(side, finest))
         pixel = survey.step / CELL
@@ -136,9 +140,13 @@ def _search(image: np.ndarray) -> Iterator[tuple[Survey, list[Patch]]]:
         patches.sort(key=lambda patch: (not patch.may_be_print, -patch.evidence))
         coarsest = _COARSEST_PERIOD
         if patches and patches[0].may_be_print:
-            yield survey, _parts(patches)
+            parts = _parts(patches)
+            if resolved and _is_grain(parts, resolved):
+                return
+            yield survey, parts
             if _is_conclusive(survey, patches[0]):
                 return
+            resolved = parts if parts[0].period > _WELL_RESOLVED_PERIOD * pixel else []
             coarsest = np.inf
         if side >= max(image.shape):
             return
@@ -146,18 +154,27 @@ def _search(image: np.ndarray) -> Iterator[tuple[Survey, list[Patch]]]:
 
 def _completeness(parts: Sequence[Patch]) -> float:
     """How much a scale shows. Length counts, since a faint second print adds little evidence."""
+    return sum(part.evidence for part in parts) * _length(parts)
+
+
+def _is_grain(finer: Sequence[Patch], coarser: Sequence[Patch]) -> bool:
+    """In a soft or enlarged image, the grain of a print's ink looks like finer, weaker ridges."""
+    return bool(
+        finer[0].period < _GRAIN_PERIOD * coarser[0].period
+        and finer[0].amplitude < coarser[0].amplitude
+        and _length(finer) > _GRAIN_LENGTH * _length(coarser)
+    )
+
+
+def _length(parts: Sequence[Patch]) -> float:
     cells = np.concatenate([part.cells for part in parts])
-    return sum(part.evidence for part in parts) * _length(cells)
-
-
-def _length(cells: np.ndarray) -> float:
     return float(max(np.ptp(cells.real), np.ptp(cells.imag)))
 
 
 def _is_conclusive(survey: Survey, best: Patch) -> bool:
     """Whether a finer scale could show neither more of this print nor another."""
     period = best.period * CELL / survey.step
-    leaves_room = _length(best.cells) / survey.step < _ALONE * max(survey.places.shape)
+    leaves_room = _length([best]) / survey.step < _ALONE * max(survey.places.shape)
     is_sure = best.clarity > _SURE_CLARITY or len(best.cells) > survey.places.size / 2
     return bool(is_sure and period > (_AMPLE_PERIOD if leaves_room else _RESOLVED_PERIOD))
 

@@ -1,7 +1,7 @@
 """Whether a region is one fingerprint, and what may make its class wrong."""
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from bioml.jobs.quality import Factors, ramp
 from bioml.modalities.fingerprint.compass import Bearing
@@ -21,6 +21,7 @@ _MOST_SHARPNESS = 45  # Only a drawn pattern has no shading: it has 60, and a bi
 _MOST_LENGTH = 120  # ridges; the diagonal of a rolled thumb has up to about 100
 _CLEAR = 0.25  # the clarity of a cell whose ridges are plain to see
 _BLANK = 0.05  # and of one that has none
+_DARK = 0.6  # of the paper's grey
 _HOLLOW_SHARE = 0.1  # of the cells
 
 # The compass must be the surer, the weaker the ridges are: hair, skin and cloth give weak ones.
@@ -101,6 +102,7 @@ def _clarity(region: Region) -> tuple[float, float]:
     clarity = survey.clarity[region.inside]
     distances = np.abs(places - places.mean())
     weights = np.exp(-0.5 * (distances / distances.mean()) ** 2)
-    is_dark = survey.waves.grey[region.inside] < np.median(survey.waves.grey[region.ridged])
+    paper = survey.waves.grey[ndimage.binary_dilation(region.inside, iterations=2)].max()
+    is_dark = survey.waves.grey[region.inside] < _DARK * paper
     lack = weights * np.maximum(_CLEAR - clarity, 1e-6)
     return float(np.average(clarity, weights=weights)), float(np.average(is_dark, weights=lack))
