@@ -9,7 +9,7 @@ from bioml.api import enrolment
 from bioml.api.gallery_file import Entry, Store, subject_name
 from bioml.api.model import Model
 from bioml.api.search import Match, best_matches
-from bioml.api.verification import Verification, chosen_rate, outcome_of
+from bioml.api.verification import Verification, chosen_rate, explain_rejection, outcome_of
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
 from bioml.evaluation.rates import IDENTIFY_RATE, VERIFY_RATE
@@ -159,14 +159,18 @@ class Gallery:
         if not tiles:
             raise self._store.unknown(name)
         outcome = outcome_of(self._extractor, sample)
+        seen = [entry.seen for tile in tiles for entry in tile]
+        calibration = None
         if threshold is None:
             self._model.threshold(rate)  # It refuses a rate that is not on offer.
-            seen = [entry.seen for tile in tiles for entry in tile]
-            threshold = self._calibration().threshold(rate, len(seen), seen=all(seen))
+            calibration = self._calibration()
+            threshold = calibration.threshold(rate, len(seen), seen=all(seen))
         if outcome.failure:
             return Verification(name, None, threshold, False, outcome.failure, outcome.quality)
         ((best,),), _ = best_matches(self._comparison, [outcome.value], tiles)
         accepted = best.score >= threshold
+        if calibration and not accepted:
+            explain_rejection(best.score, calibration, rate / len(seen))
         return Verification(name, best.score, threshold, accepted, None, outcome.quality)
 
     def identify(

@@ -197,7 +197,10 @@ class Model:
         rate = verification.chosen_rate(rate, threshold, VERIFY_RATE)
         least = self.threshold(rate) if threshold is None else threshold
         pair = as_samples([first, second])
-        return verification.verify_pair(self.guarded_extractor, self.comparison, pair, least)
+        found = verification.verify_pair(self.guarded_extractor, self.comparison, pair, least)
+        if threshold is None and self.fitted.calibration:
+            verification.explain_rejection(found.score, self.fitted.calibration, rate)
+        return found
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:
         """The scores of every pair, as (probes, references). Higher is more alike.

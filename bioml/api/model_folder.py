@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save
 from bioml.api import migrations
 from bioml.api.configs import ignored_among, make_config
 from bioml.jobs.fitted import Fitted, State
+from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.thresholds import Calibration
 from bioml.runtime.config import RunConfig, dotted, with_values
 from bioml.runtime.errors import InputError
@@ -107,16 +108,20 @@ def read_model(folder: Path) -> tuple[RunConfig, Fitted]:
         raise damaged(folder) from None
     training = description.training
     tree = description.config | (training.keys if training else {})
+    config = make_config(migrations.with_missing_keys(tree), str(folder))
+    calibration = description.calibration
+    if calibration and isinstance(config, MatchConfig):
+        calibration = calibration.allowing_for(config.other_sensor())
     fitted = Fitted(
         _nested(arrays),
         description.trained_on,
         description.parts,
         description.remarks,
-        description.calibration,
+        calibration,
         training.data if training else None,
         description.plugin_signature,
     )
-    return make_config(migrations.with_missing_keys(tree), str(folder)), fitted
+    return config, fitted
 
 
 def damaged(path: Path) -> InputError:

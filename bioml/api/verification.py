@@ -8,12 +8,15 @@ from typing import NamedTuple
 from bioml.data.samples import Sample
 from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted
+from bioml.jobs.match.cohort import LEAST_SUBJECTS
 from bioml.jobs.match.comparisons import scan
+from bioml.jobs.match.thresholds import Calibration
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import RunConfig
 from bioml.runtime.errors import AcquisitionError, InputError, UnreadableError
+from bioml.runtime.progress import log
 
 
 class Verification(NamedTuple):
@@ -58,6 +61,17 @@ def verify_pair(
     (scores,) = scan(comparison, [probe], [reference[None]])
     score = float(scores[0, 0])
     return Verification(pair[0].name, score, threshold, score >= threshold, None, quality)
+
+
+def explain_rejection(score: float | None, calibration: Calibration, rate: float) -> None:
+    """Say so if only the allowance for other sensors has rejected a score."""
+    own = calibration.allowing_for(None).threshold(rate)
+    if score is not None and own <= score < calibration.threshold(rate):
+        log.warning(
+            "On another camera than the training images', strangers can score as high. "
+            f"Enrol {LEAST_SUBJECTS} subjects or more; or, on that same camera, "
+            f"give a threshold of {own:.3f}"
+        )
 
 
 def chosen_rate(rate: float | None, threshold: float | None, default: float) -> float:

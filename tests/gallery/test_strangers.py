@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from scipy import stats
 
 import bioml
+from bioml.api.verification import explain_rejection
 from bioml.cli import main
 from bioml.jobs.match.cohort import Enrolled, checked_by
 from bioml.jobs.match.comparisons import COSINE
@@ -166,3 +168,26 @@ def test_compare_needs_no_gallery(model, hand_folder, tmp_path, capsys):
     status, out, error = compare(tmp_path / "blank.png")
     assert (status, json.loads(out)["score"], "blank.png: " in error) == (1, None, True)
     assert compare(tmp_path / "text.png")[0] == compare()[0] == 2
+
+
+@pytest.mark.parametrize("subjects", [1, 2, 4])
+def test_few_ears_cannot_vouch_for_their_camera(subjects, rng):
+    own, _ = checked(vectors(rng, 1), rng)
+    calibration = own.allowing_for(bioml.load_config("ear/best").other_sensor())
+    cohort = [Enrolled(str(n), False, row) for n, row in enumerate(vectors(rng, 5))]
+    strangers = impostor_scores(vectors(rng, 600, shared=0.55, dimensions=30))
+    few = checked_by(cohort[:subjects], calibration, COSINE)
+    assert np.mean(strangers >= few.threshold(0.001)) < 0.002
+    assert checked_by(cohort, calibration, COSINE).threshold(0.001) == own.threshold(0.001)
+
+
+def test_a_stored_ear_model_allows_for_other_cameras_and_says_so(tmp_path, rng, caplog):
+    model = bioml.load(Path(__file__).parents[1] / "stored/format-1/ear-embedding")
+    own, _ = checked(vectors(rng, 1), rng)
+    replace(model, fitted=replace(model.fitted, calibration=own)).save(tmp_path / "model")
+    model = bioml.load(tmp_path / "model")
+    assert own.threshold(0.001) < 0.5 < 0.83 < model.threshold(0.001)
+    explain_rejection(0.1, model.fitted.calibration, 0.001)
+    assert not caplog.text
+    explain_rejection(0.5, model.fitted.calibration, 0.001)
+    assert f"give a threshold of {own.threshold(0.001):.3f}" in caplog.text

@@ -15,6 +15,7 @@ from bioml.jobs.recipe import Comparison
 
 MOST_TEMPLATES = 256
 _PROBES = 32  # of those, or a tile's height if that is more
+LEAST_SUBJECTS = 5  # With 3, another camera's ears still pass twice as often as they should.
 _ENOUGH_SUBJECTS = 30  # to set thresholds alone
 _SUBJECTS_A_DOUBLE = 4  # More often than this, a plain match is not one person under two names.
 
@@ -53,6 +54,8 @@ def checked_by(
     count = len(np.unique(subjects[probes]))
     if len(doubles) <= max(1, count // _SUBJECTS_A_DOUBLE):
         impostor &= ~np.isin(pairs, doubles)
+    if count >= LEAST_SUBJECTS:
+        calibration = calibration.allowing_for(None)
     impostors = calibration.unseen
     if count >= _ENOUGH_SUBJECTS and count > impostors.people:
         impostors = fit_impostors(scores[impostor], count, impostors.best, margin=ENROLLED_PEOPLE)

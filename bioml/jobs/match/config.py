@@ -9,6 +9,7 @@ from pydantic import Field
 
 from bioml.data.protocols import Protocol
 from bioml.data.samples import Sample
+from bioml.jobs.match.impostors import Impostors
 from bioml.runtime.config import RunConfig, Settings, because
 from bioml.runtime.progress import progress
 from bioml.training.settings import Augment, Training
@@ -98,6 +99,10 @@ class MatchConfig(RunConfig):
 
     def backbone(self) -> str | None:
         return self.embedding.backbone if self.embeds and not self.plugged_features else None
+
+    def other_sensor(self) -> Impostors | None:
+        """Strangers' scores on a sensor that it has not learned from, if they can be far higher."""
+        return None
 
     def ignored_keys(self) -> dict[str, str]:
         ignored = self._ignored_by_embedding()

@@ -76,7 +76,7 @@ class MatchExperiment(Experiment):
             if not shipped:
                 log.warning(f"Too few people train or enrol to set a gallery's thresholds: {error}")
             return replace(model, calibration=shipped)
-        return replace(model, calibration=calibration)
+        return replace(model, calibration=calibration.allowing_for(self.config.other_sensor()))
 
     def evaluate(self, model: Fitted, workdir: Path | None) -> MatchResults | LocatingResults:
         remarks: list[str] = []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from bioml.data.looks import Look, fit_look
 from bioml.data.protocols import Split, evenly_by_subject, shuffled_owners
@@ -38,21 +39,28 @@ _POOR_FNMR = 0.25
 
 
 class Calibration(Settings):
-    """Non-mated probes' scores against templates of images that the fit has not seen, and has."""
+    """Non-mated probes' scores against templates of images that the fit has not seen, and has.
+
+    `other_sensor` is its config's, and is not stored. It holds until a gallery can check itself.
+    """
 
     unseen: Impostors
     seen: Impostors | None
     synthetic: bool
     look: Look | None
     images: tuple[str, ...] = ()  # the starts of their hashes
+    other_sensor: Impostors | None = Field(default=None, exclude=True)
 
     def rests_on(self, samples: Iterable[Sample]) -> bool:
         return not set(self.images).isdisjoint(s.capture[:_HASH_DIGITS] for s in samples)
 
     def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
         """The best of that many impostor scores reaches it at no more than that rate."""
-        kinds = [self.seen] if seen and self.seen else filter(None, (self.unseen, self.seen))
-        return max(kind.threshold(rate / templates) for kind in kinds)
+        kinds = [self.seen] if seen and self.seen else [self.unseen, self.seen, self.other_sensor]
+        return max(kind.threshold(rate / templates) for kind in kinds if kind)
+
+    def allowing_for(self, other_sensor: Impostors | None) -> "Calibration":
+        return self.model_copy(update={"other_sensor": other_sensor})
 
 
 class _Side(NamedTuple):

@@ -5,12 +5,27 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from bioml.jobs.match.config import Embedding, MatchConfig
+from bioml.jobs.match.impostors import TAIL, Impostors
 from bioml.runtime.config import Settings, Tree, because
 from bioml.training.settings import Augment, Training
 
 Side = Annotated[int, Field(ge=28, le=518, multiple_of=14)]
 
 _DETECTORS = "windows", "detector"
+
+
+# AMI's studio photos, as scored by `ear/best` trained on AWE, rounded up. No one image shows that
+# its camera makes strangers so alike.
+_STUDIO = Impostors(
+    people=50,
+    pairs=44_100,
+    shares=(TAIL, 0.1, 0.5),
+    scores=(0.77, 0.7, 0.53),
+    best=1.0,
+    tail=TAIL,
+    start=1.47,
+    scale=0.14,
+)
 
 
 class EarEmbedding(Embedding):
@@ -67,6 +82,10 @@ class EarConfig(MatchConfig):
     def parts(self) -> dict[str, str]:
         uses_detector = self.detector and not (self.plugged and self.plugged.find_roi)
         return super().parts() | ({"detector": str(self.detector)} if uses_detector else {})
+
+    def other_sensor(self) -> Impostors | None:
+        by_cosine = not (self.plugged and self.plugged.compare)
+        return _STUDIO if self.backbone() and by_cosine else None
 
     def ignored_keys(self) -> dict[str, str]:
         method = f"method is {self.method}"

@@ -72,7 +72,7 @@ def measure(crop: Image.Image) -> Measures:
     bright = small > threshold_otsu(small)
     between = np.mean((small - small.mean()) * bright) ** 2 / (bright.var() + _TINY)
     return Measures(
-        grain=1 - blurs[0].std() / (np.std(whole) / 255 + _TINY),
+        grain=1 - blurs[0].std() / (np.asarray(whole).std() / 255 + _TINY),
         fine=np.log(bands[0] / bands[2]),
         middle=np.log(bands[1] / bands[3]),
         contrast=np.log(bands[2] / (grey.mean() + _TINY)),
