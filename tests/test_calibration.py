@@ -14,6 +14,8 @@ LAWS = {
     "near the best": stats.beta(8, 4),
 }
 
+UNSHIPPED = {"alignment.shift": 4}  # so that palm/best's thresholds come from the test's own hands
+
 
 @pytest.mark.parametrize("law", LAWS)
 @pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-5])
@@ -30,15 +32,17 @@ def test_the_margin_is_modest_and_wrong_labels_do_not_widen_it(rng):
     assert fit_impostors(scores, 100, 1.0).threshold(1e-6) < 0.45
 
 
-@pytest.mark.parametrize("name", ["best", "gabor_pca"])
-def test_impostors_come_from_training_people_that_the_judge_has_not_seen(name, hands, monkeypatch):
+@pytest.mark.parametrize(("name", "keys"), [("best", UNSHIPPED), ("gabor_pca", {})])
+def test_impostors_come_from_training_people_that_the_judge_has_not_seen(
+    name, keys, hands, monkeypatch
+):
     marked = [replace(s, split="enroll" if s.name[-1] in "12" else "probe") for s in hands]
     calls = []
     process = Extractor.process
     monkeypatch.setattr(
         Extractor, "process", lambda e, s: calls.append((e._fitted, s)) or process(e, s)
     )
-    model = bioml.fit(bioml.load_config(f"palm/{name}"), marked)
+    model = bioml.fit(bioml.load_config(f"palm/{name}", keys), marked)
     assert {sample.split for _, samples in calls for sample in samples} == {"enroll"}
     judge, strangers = calls[0]
     trained = {s.subject for s in marked if s.digest in judge.trained_on}
@@ -67,7 +71,7 @@ def test_a_look_admits_its_like_and_their_mirror_images(hands, rng):
 
 
 def test_strangers_have_no_say_in_the_thresholds_that_they_meet(hands):
-    model = bioml.fit(bioml.load_config("palm/best"), hands)
+    model = bioml.fit(bioml.load_config("palm/best", UNSHIPPED), hands)
     metrics = model.evaluate(overrides={"protocol.strangers": 0.3}).metrics
     assert "set afresh" in metrics["remarks"][0]
     assert metrics["default_thresholds"]["verify"] != model.threshold(0.001)

@@ -107,7 +107,9 @@ def test_worker_processes_give_the_same_features(hands, monkeypatch):
 
 def test_worker_processes_get_the_fitted_state(hands, monkeypatch):
     own = experiment_of(load_config("palm/best"), hands).recipe.acquisition
-    acquisition = replace(own, extract=lambda _, state, *rest, colours: state["level"] + 1)
+    acquisition = replace(
+        own, extract=lambda _, state, *rest, colours: state["level"] + 1, assess=lambda _: {}
+    )
     fitted = Fitted({own.name: {"level": np.float32([4])}})
     monkeypatch.setattr(extractor, "_WORTH_WORKERS", 1)
     found = Extractor(Recipe(acquisition), fitted).process(hands[:3])
