@@ -13,6 +13,7 @@ from bioml.models.descriptors import DescriptorNet
 
 # Methods that other modules of the package call, and that the docs do not offer.
 INTERNAL = {"Evaluation.publish", "Model.require_data", "Model.recipe", "Model.comparison"}
+INTERNAL |= {"Model.guarded_extractor", "Model.example_template"}
 
 
 def public():

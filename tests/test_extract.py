@@ -29,7 +29,7 @@ def test_it_writes_what_the_features_see_and_make(run):
     model = bioml.load(run)
     samples = bioml.load_samples(model.config)
     seen = []
-    spy = bioml.fit(model.config, plugin=lambda roi: seen.append(roi) or roi)
+    spy = bioml.fit(model.config, plugin=lambda roi: seen.append(np.asarray(roi)) or roi)
     spy.templates(samples[:1])
     rois = np.load(run / "out/rois.npy")
     np.testing.assert_array_equal(rois[0], seen[-1])

@@ -172,7 +172,7 @@ def test_its_own_finder_feeds_our_features(hands):
 
     model = fit(bioml.Plugin(find_roi=middle))
     np.testing.assert_allclose(model.rois(hands[:1])[0], middle(hands[0].read()), atol=1e-6)
-    assert model.templates(hands[:1]).shape == (1, 3, 32, 32)
+    assert model.templates(hands[:1]).shape == (1, 5, 32, 32)
     with pytest.raises(bioml.AcquisitionError, match="found no ROI"):
         model.templates([np.zeros((300, 300))])
 

@@ -245,7 +245,7 @@ class Model:
         Example:
             >>> extract = jax.jit(jax.vmap(model.apply, (None, 0)))
             >>> extract(model.state, model.rois(images[:2])).shape
-            (2, 3, 32, 32)
+            (2, 5, 32, 32)
         """
         like = self._example_roi
         is_whole = jnp.issubdtype(jnp.result_type(roi), jnp.integer)

@@ -2,7 +2,6 @@
 #   python train.py --config configs/oct/best.yaml [--data DATA] --workdir runs/oct-best
 modality: oct
 seed: 0
-adapt: true
 synthetic:
   train: 360
   val: 12

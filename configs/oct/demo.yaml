@@ -2,7 +2,6 @@
 #   python train.py --config configs/oct/demo.yaml [--data DATA] --workdir runs/oct-demo
 modality: oct
 seed: 0
-adapt: true
 init_from: builtin:oct
 synthetic:
   train: 4

@@ -2,7 +2,6 @@
 #   python train.py --config configs/oct/dense.yaml [--data DATA] --workdir runs/oct-dense
 modality: oct
 seed: 0
-adapt: true
 network:
   kind: dense
 training:

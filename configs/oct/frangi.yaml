@@ -2,7 +2,6 @@
 #   python train.py --config configs/oct/frangi.yaml [--data DATA] --workdir runs/oct-frangi
 modality: oct
 seed: 0
-adapt: true
 network:
   kind: frangi
 glands:

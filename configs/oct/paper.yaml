@@ -2,7 +2,6 @@
 #   python train.py --config configs/oct/paper.yaml [--data DATA] --workdir runs/oct-paper
 modality: oct
 seed: 0
-adapt: true
 band:
   depth: 80
   bm3d: true

@@ -82,7 +82,7 @@ class OctConfig(RunConfig):
 
     modality: Literal["oct"] = "oct"
     file: FileLayout = FileLayout()
-    adapt: bool = False
+    adapt: bool = True
     axes: Literal["auto"] | Axes = "auto"
     spacing: tuple[Micrometres, Micrometres, Micrometres] | None = None
     synthetic: Phantoms = Phantoms()
