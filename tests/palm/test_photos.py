@@ -12,6 +12,7 @@ from bioml.data.samples import Sample
 from bioml.modalities.palm.finder import hands as painting
 from bioml.modalities.palm.finder import textures
 from bioml.modalities.palm.outline import find_hand
+from bioml.modalities.palm.quality import measure
 from bioml.modalities.palm.recipes import make_acquisition
 from bioml.modalities.palm.synthetic import make_identity, render_hand
 from bioml.runtime.errors import AcquisitionError
@@ -200,6 +201,15 @@ def test_a_blurred_roi_is_still_a_roi(hands):
     for sample in hands[::4]:
         roi = ndimage.gaussian_filter(acquired(sample.source).value, 1.5)
         assert not acquired(roi).landmarks
+
+
+def test_a_roi_with_black_padding_is_still_a_roi(hands):
+    roi = acquired(hands[0].source).value
+    y, x = np.indices(roi.shape)
+    for padding in (x > 85 + 0.5 * y, x > 119 + 0.05 * y):
+        padded = np.where(padding, 0, roi)
+        assert not acquired(padded).landmarks
+        assert measure(padded).square < measure(roi).square + 0.2
 
 
 def test_a_key_states_what_the_images_are(hands):

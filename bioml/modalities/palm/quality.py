@@ -13,6 +13,8 @@ _GRAIN, _CREASES, _LIGHT = 0.7, 2.2, 6.0  # sigmas, in pixels
 _PLACES = np.s_[4:-4:2]  # the rows and columns that are measured
 _BLACK_OFFSET = 0.02  # share of the mean added before the log, so that noise in black stays small
 _SPOT = 0.8  # usual curvatures, along the flatter axis and beyond
+_PADDING = 0.1  # of the mean brightness
+_PADDING_REACH = 9  # pixels across
 _TINY = 1e-6
 
 
@@ -86,6 +88,11 @@ def measure(roi: Float[np.ndarray, "128 128"]) -> Measures:
     grain, creases = _curvature(logarithm, _GRAIN), _curvature(logarithm, _CREASES)
     steepest = creases.steepest
     usual = _quantile(steepest[skin], 0.5)
+    # The edge of black padding is no stripe.
+    padding = roi < _PADDING * roi.mean()
+    if padding.any():
+        padding = ndimage.maximum_filter(padding, _PADDING_REACH)
+    splits = grain.split[~padding[_PLACES, _PLACES]]
     blur = _filter(len(roi), _LIGHT, 0)[::2]
     light = blur @ logarithm @ blur.T
     return Measures(
@@ -95,7 +102,7 @@ def measure(roi: Float[np.ndarray, "128 128"]) -> Measures:
         shading=np.log(_quantile(np.hypot(*np.gradient(light)), 0.95) / usual),
         shadow=light.std(),
         spots=np.mean(abs(creases.mean) - 2 * abs(creases.split) > _SPOT * usual),
-        square=np.sum(grain.split**2).real / (np.sum(abs(grain.split) ** 2) + _TINY),
+        square=np.sum(splits**2).real / (np.sum(abs(splits) ** 2) + _TINY),
         clipped=clipped.mean(),
     )
 

@@ -123,6 +123,8 @@ def _find(settings: Roi, image: np.ndarray, colours: Colours | None) -> Palm | N
         raise AcquisitionError("not a ROI: it shows a whole hand, so set roi.images=auto")
     if palm or settings.images == "rois" or is_like_roi:
         return palm
+    if may_be_roi and skin.is_spoilt_roi(image):
+        return None
     raise AcquisitionError(_NO_HAND)
 
 

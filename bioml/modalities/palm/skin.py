@@ -12,6 +12,11 @@ from bioml.modalities.palm.finder import network
 
 _LEAST_VERDICT = -2.0  # logits; real ROIs lie near 5, and photos of whole hands near -12
 _CLOSE_CALL = 3.5  # logits, within which turned and mirrored views are judged too
+_SURE_VERDICT = 2.2  # logits, which the middle of an ear or a finger seldom passes
+_RIMS_PER_SIDE = 6
+_BLACK = 0.05  # of the mean brightness
+_PADDING_EDGE = 2  # pixels
+_MOST_PADDING = 0.25  # share of the image
 
 # Ears and fingers, which the judge can mistake for palms, have stronger edges and less even detail.
 _USUAL_EDGES = 4.8  # the strong slopes over the median detail
@@ -34,18 +39,29 @@ _MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
 
 def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
     """Whether the whole image is a ready-made ROI."""
-    whole = Image.fromarray(image.astype(np.float32, copy=False))
-    small = whole.resize((network.JUDGED_SIDE, network.JUDGED_SIDE), reducing_gap=3)
+    small = _shrunk(image)
     inner = np.asarray(small)[_PATCH:-_PATCH, _PATCH:-_PATCH]
     oddness = min(_oddness(inner), _MOST_ODDNESS)
     oddness += np.log(max(_spectral_peak(image) / _USUAL_PEAK, 1))
     needed = _LEAST_VERDICT + _PENALTY * oddness
-    view = np.asarray(network.as_input(small))
-    verdict = _verdict([view])
+    verdict = _verdict([np.asarray(network.as_input(small))])
     if abs(verdict - needed) < _CLOSE_CALL:
-        turned = np.rot90(view)
-        verdict = _verdict([view, view[::-1], turned, turned[:, ::-1]])
+        verdict = _turned_verdict(small)
     return bool(verdict > needed)
+
+
+def is_spoilt_roi(image: Float[np.ndarray, "h w"]) -> bool:
+    """Whether it is surely skin in the middle, and could be as a whole.
+
+    A ROI's rim may hold the thumb's folds, or the black with which an extractor pads a photo.
+    """
+    black = ndimage.binary_dilation(image < _BLACK * image.mean(), iterations=_PADDING_EDGE)
+    if black.mean() > _MOST_PADDING or _spectral_peak(image) > _USUAL_PEAK:
+        return False
+    filled = np.where(black, np.median(image), image)
+    rows, columns = (slice(rim, -rim) for rim in np.array(image.shape) // _RIMS_PER_SIDE)
+    middle, whole = (_turned_verdict(_shrunk(part)) for part in (image[rows, columns], filled))
+    return middle > _SURE_VERDICT and whole > _LEAST_VERDICT
 
 
 def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
@@ -56,6 +72,17 @@ def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
     fine = _median_deviation(sharp - soft)
     coarse = _median_deviation(soft - softer)
     return bool(_LEAST_FINE_DETAIL * softer.mean() < fine < _MOST_FINE_TO_COARSE * coarse)
+
+
+def _shrunk(image: np.ndarray) -> Image.Image:
+    whole = Image.fromarray(image.astype(np.float32, copy=False))
+    return whole.resize((network.JUDGED_SIDE, network.JUDGED_SIDE), reducing_gap=3)
+
+
+def _turned_verdict(small: Image.Image) -> float:
+    view = np.asarray(network.as_input(small))
+    turned = np.rot90(view)
+    return _verdict([view, view[::-1], turned, turned[:, ::-1]])
 
 
 def _verdict(views: list[np.ndarray]) -> float:
