@@ -31,8 +31,10 @@ from bioml.ops.inputs import (
 )
 from bioml.ops.orientation import CODE_BITS, PHASE_LEVELS, PHASE_PLANES
 
-_CANDIDATES = 2  # poses that are aligned elastically
-_TURN_COST = 1.0  # coarse bits a degree: wide turns are rare, and would crowd out a faint match
+# Priors, in bits for a degree of turn, a percent of zoom and a cell of shift. Far poses are rare
+# but many, so their chance matches would crowd out a faint true one.
+_NEAR_PRIOR = 5, 4, 12  # by which the first pose is chosen
+_WIDE_PRIOR = 1, 0, 0  # and the second
 _SLIPS = 1, 2  # steps that a block, and a quarter, may slip
 _REACH = 1 + sum(_SLIPS)  # steps; the whole code moves one
 _MOVES = 2 * _REACH + 1
@@ -40,6 +42,8 @@ _USUAL_REDUNDANCY = 2.8  # of sharp palms, on every sensor tried
 _CHANCE_POWER = 0.3  # 0.25 follows the variance alone; blurred palms also share their main lines
 _FEWEST_BITS = ALL_BITS // 2  # A code with fewer cannot agree in full.
 _USUAL_UNMOVED = 0.6  # of the agreement; strangers who match by a fixed pattern have 0.7 to 1
+_EVERY_CELL = 0x11111111  # times a cell, fills a word with it
+_EVERY_BYTE = 0x01010101
 _MOST_POSES = 2**16  # A pose's number shares an integer with its agreement.
 
 
@@ -49,7 +53,7 @@ class _Poses(NamedTuple):
     sources: Integer[np.ndarray, "2 views side side"]  # of the fine and the coarse code, flattened
     turns: UInt8[np.ndarray, "2 views 1 1"]  # what the two phases gain, in levels
     corners: Integer[np.ndarray, "shifts 2"]  # of the gallery's code within a view
-    handicaps: Integer[np.ndarray, " views"]  # bits
+    sizes: Float[np.ndarray, "shifts views 3"]  # of the turn, the zoom and the shift
 
 
 class _Packed(NamedTuple):
@@ -66,16 +70,16 @@ def pose_match(
     *,
     rotations: Sequence[float] = (7.5, 15.0, 24.0, 33.0),
     zooms: Sequence[float] = (1.12, 1.25),
-    shift: int = 5,
+    shift: int = 6,
     stiffness: Scalar = 5,
 ) -> Float[Array, "m n"]:
     """Score phase codes against each other, up to 1, allowing for pose and for skin that stretches.
 
-    The coarse codes are compared rigidly at every turn, zoom and shift. The two best views are
-    aligned by their fine codes: the whole may move 2 pixels, each quarter 4 more, and each of a
-    quarter's four blocks 2 more again. A phase counts by its quadrant, as two bits. The agreement
-    is the agreeing less the disagreeing bits, as a share of the sparser code's; cells that either
-    code lacks count as 0.
+    The coarse codes are compared rigidly at every turn, zoom and shift. The best near pose and
+    the best other one are aligned by their fine codes: the whole may move 2 pixels, each quarter 4
+    more, and each of a quarter's four blocks 2 more again. A phase counts by its quadrant, as two
+    bits. The agreement is the agreeing less the disagreeing bits, as a share of the sparser code's;
+    cells that either code lacks count as 0.
 
     The odds of the agreement are divided by the pair's level of chance. That is higher for codes
     with few bits, and for those that repeat themselves, as blurred and striped images' do. It is
@@ -175,19 +179,24 @@ def _poses(rotations: Sequence[float], zooms: Sequence[float], shift: int) -> _P
     moves = np.argwhere(np.ones((2 * shift + 1,) * 2)) - shift
     moves = moves[(moves.sum(axis=1) % 2 == 0) & (np.hypot(*moves.T) < shift + 0.75)]
     require(len(moves) * len(angle) <= _MOST_POSES, "too many poses: lower shift, or list fewer")
+    sizes = abs(np.degrees(angle)).T[0], 100 * abs(np.log(scale)).T[0], np.hypot(*moves.T)[:, None]
     return _Poses(
         np.where(inside, sources, np.prod(shape)).astype(np.int32),
         (levels % PHASE_LEVELS).astype(np.uint8),
         moves + shift,
-        np.rint(_TURN_COST * abs(np.degrees(angle.ravel()))).astype(np.int32),
+        np.stack(np.broadcast_arrays(*sizes), axis=-1),
     )
 
 
-def _bits_and_mask(code: Array, turn2: ArrayLike = 0, turn4: ArrayLike = 0) -> Array:
-    """The phases' quadrants in Gray code, which are the signs of their sines and cosines."""
-    quadrants = ((code + turn2) >> 2 & 0b0011) | ((code >> 4) + turn4 & 0b1100)
-    bits = quadrants ^ (quadrants >> 1 & 0b0101)
+def _bits_and_mask(code: Array, turn2: ArrayLike, turn4: ArrayLike) -> Array:
+    bits = _gray_code((code + turn2) >> 2, (code >> 4) + turn4)
     return jnp.asarray(materialize(jnp.stack([bits, (code > 0) * jnp.uint8(0b1111)])))
+
+
+def _gray_code(low: Array, high: Array, ones: int = 1) -> Array:
+    """Of the two phases' quadrants, which gives the signs of their sines and cosines."""
+    quadrants = (low & 0b0011 * ones) | (high & 0b1100 * ones)
+    return quadrants ^ (quadrants >> 1 & 0b0101 * ones)
 
 
 def _words(cells: Iterable[Array]) -> Array:
@@ -196,22 +205,46 @@ def _words(cells: Iterable[Array]) -> Array:
 
 
 def _packed(codes: Array) -> _Packed:
-    # Four bytes at a time, as transposing is slow.
+    """A search packs the gallery anew each time, so this works on whole words."""
     fours = jax.lax.bitcast_convert_type(codes.reshape(len(codes), -1, 4), jnp.uint32)
-    fours = materialize(fours.T)
-    planes = jnp.stack([(fours >> 8 * n).astype(jnp.uint8) for n in range(4)], axis=1)
-    bits, mask = _bits_and_mask(planes.reshape(PHASE_PLANES, SIDE, SIDE, -1))
-    fine = bits[:4].reshape(2, 2, SIDE, SIDE, -1).transpose(2, 0, 3, 1, 4)
-    fine = fine.reshape(2 * SIDE, 2 * SIDE, -1)
-    fine = materialize(jnp.pad(fine, [(_REACH, _REACH)] * 2 + [(0, 0)], mode="edge"))
-    starts = range(0, 2 * SIDE, 2 * BLOCK)
-    strips = jnp.stack([fine[:, left : left + 2 * BLOCK + _MOVES - 2] for left in starts])
-    runs = _words(strips[:, :, 2 * n : 2 * n + _MOVES] for n in range(BLOCK))
-    runs = materialize(jnp.stack([runs[:, top : top + 2 * BLOCK + _MOVES - 2] for top in starts]))
-    own = _words(bits[0, :, n::BLOCK] for n in range(BLOCK))
-    valid = _words(mask[0, :, n::BLOCK] for n in range(BLOCK))
-    coarse = _words(bits[-1, ::2, 2 * n :: 2 * BLOCK] for n in range(BLOCK))
+    fours = materialize(fours.T).reshape(PHASE_PLANES, SIDE, -1, len(codes))
+    words = _joined(_gray_code(fours >> 2, fours >> 4, _EVERY_BYTE))
+    filled = reduce(jnp.bitwise_or, (fours[0] >> n for n in range(8))) & _EVERY_BYTE
+    valid = _joined(filled * 0b1111)
+    own, smooth = words[0], words[-1, ::2]
+    runs = _runs(words[:4].reshape(2, 2, *own.shape))
+    coarse = _words(_cell(smooth[:, n // BLOCK :: 2], n % BLOCK) for n in range(0, 2 * BLOCK, 2))
     return _Packed(runs, own, valid, coarse, _redundancy(_agreement(own, valid, runs)))
+
+
+def _joined(fours: UInt32[Array, "*rows 8 n"]) -> UInt32[Array, "*rows 4 n"]:
+    """Words of eight cells, from words that hold a cell in each byte."""
+    pairs = (fours | fours >> 4) & 0x00FF00FF
+    halves = (pairs | pairs >> 8) & 0xFFFF
+    return jnp.asarray(materialize(halves[..., ::2, :] | halves[..., 1::2, :] << 16))
+
+
+def _cell(words: Array, n: int) -> Array:
+    return words >> CODE_BITS * n & 0b1111
+
+
+def _runs(fine: UInt32[Array, "2 2 32 4 n"]) -> UInt32[Array, "4 4 rows dx n"]:
+    """From the planes of even and odd rows and columns. The code's edge is repeated beyond it."""
+    ends = _cell(fine[:, 0, :, :1], 0), _cell(fine[:, 1, :, -1:], BLOCK - 1)
+    first, last = (jnp.stack([_EVERY_CELL * end] * 2, axis=1) for end in ends)
+    padded = materialize(jnp.concatenate([first, fine, last], axis=3))
+    moved = []
+    for step in range(-_REACH, _REACH + 1):
+        word, cell = divmod(BLOCK + step // 2, BLOCK)
+        run = padded[:, step % 2, :, word : word + 4]
+        if cell:
+            following = padded[:, step % 2, :, word + 1 : word + 5]
+            run = run >> CODE_BITS * cell | following << CODE_BITS * (BLOCK - cell)
+        moved.append(run)
+    rows = np.arange(0, 2 * SIDE, 2 * BLOCK)[:, None] + np.arange(2 * BLOCK + _MOVES - 2) - _REACH
+    rows = rows.clip(0, 2 * SIDE - 1)
+    runs = materialize(jnp.stack(moved, axis=3))[rows % 2, rows // 2]
+    return jnp.asarray(materialize(runs.swapaxes(1, 2)))
 
 
 def _redundancy(own_agreement: Int16[Array, "4 4 dy dx n"]) -> Float[Array, " n"]:
@@ -224,7 +257,7 @@ def _redundancy(own_agreement: Int16[Array, "4 4 dy dx n"]) -> Float[Array, " n"
 def _best_poses(
     views: UInt8[Array, "2 views side side"], gallery: UInt32[Array, "16 2 n"], poses: _Poses
 ) -> list[Int32[Array, " n"]]:
-    """The numbers of the best poses, each of another view."""
+    """The numbers of the best near pose, and of the best other one near or far."""
     corners = poses.corners
     count = views.shape[-1] - 2 * BLOCK + 2
     runs = _words(views[..., 2 * n : 2 * n + count] for n in range(BLOCK))
@@ -236,18 +269,22 @@ def _best_poses(
     compared = materialize(population_count(mask).sum(axis=0, dtype=jnp.uint32))
     gallery = gallery.reshape(len(words), 1, 1, -1)
     wrong = (population_count((bits[n] ^ gallery[n]) & mask[n]) for n in range(len(words)))
-    agreement = (compared - 2 * reduce(jnp.add, wrong)).astype(jnp.int32)
-    numbers = jnp.arange(compared.size, dtype=jnp.int32).reshape(compared.shape)
-    # Of equals, the plainest view wins.
-    handicaps = poses.handicaps[None, :, None] * _MOST_POSES + numbers
-    ranked = materialize(agreement * _MOST_POSES - handicaps)
-    by_view = materialize(reduce(jnp.maximum, ranked))
-    best = []
-    for _ in range(min(_CANDIDATES, len(by_view))):
-        top = by_view.max(axis=0)
-        by_view = jnp.where(by_view == top[None], np.iinfo(np.int32).min, by_view)
-        best.append(-top % _MOST_POSES)
-    return best
+    agreement = materialize((compared - 2 * reduce(jnp.add, wrong)).astype(jnp.int16))
+    numbers = np.arange(compared.size, dtype=np.int32).reshape(compared.shape[:2])
+
+    def best_of_each_view(prior: tuple[int, int, int]) -> Int32[Array, "views n"]:
+        # Of equals, the plainest view wins.
+        handicaps = np.rint(poses.sizes @ prior).astype(np.int32) * _MOST_POSES + numbers
+        ranked = (
+            agreement[n].astype(jnp.int32) * _MOST_POSES - handicaps[n, :, None]
+            for n in range(len(corners))
+        )
+        return jnp.asarray(materialize(reduce(jnp.maximum, ranked)))
+
+    near = -best_of_each_view(_NEAR_PRIOR).max(axis=0) % _MOST_POSES
+    wide = best_of_each_view(_WIDE_PRIOR)
+    others = jnp.where(-wide % _MOST_POSES == near[None], wide - ALL_BITS * _MOST_POSES, wide)
+    return [near, -others.max(axis=0) % _MOST_POSES]
 
 
 def _windows(

@@ -10,5 +10,5 @@ code:
   rotations: [7.5, 15, 24, 33]  # degrees, each way
   zooms: [1.12, 1.25]  # and their inverses
 alignment:
-  shift: 5
+  shift: 6
   stiffness: 5

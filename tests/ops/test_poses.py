@@ -108,7 +108,7 @@ def test_the_elastic_alignment_equals_an_exhaustive_search():
 
 @pytest.mark.parametrize(
     "pose",
-    [(17, 1, (0, 0)), (-11, 1.18, (8, -9)), (4, 0.78, (-14, 3)), (0, 1, (0, 21)), (-34, 1, (0, 0))],
+    [(17, 1, (0, 0)), (-11, 1.18, (8, -9)), (4, 0.78, (-14, 3)), (0, 1, (0, 25)), (-34, 1, (0, 0))],
 )
 def test_mates_are_found_in_any_pose_within_reach(pose):
     images = skins(0)
