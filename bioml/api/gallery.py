@@ -109,6 +109,7 @@ class Gallery:
         subjects = [subject_name(sample.subject) for sample in samples]
         calibration = self._model.fitted.calibration
         failures = {}
+        poor = []
         review = enrolment.Review({}, [])
         self._store.size()  # to refuse a wrong file before the work, not after it
         with enrolment.new_batch(on_disk=self._on_disk) as batch:
@@ -117,6 +118,8 @@ class Gallery:
                 if outcome.failure:
                     failures[sample.name] = str(outcome.failure)
                     continue
+                if outcome.quality.reason:
+                    poor.append(f"low quality: {sample.name}: {outcome.quality.reason}")
                 seen = bool(self._trained_on) and sample.capture in self._trained_on
                 batch.add(sample.name, subject, seen, outcome.value)
             if batch and calibration and not force:
@@ -128,6 +131,7 @@ class Gallery:
                 others = f" ({len(failures) - 1} more failed)" if len(failures) > 1 else ""
                 raise InputError(f"nothing was enrolled, because of {name}{others}: {why}")
             added = self._store.add(map(batch.entry, kept))
+        log_some(poor)
         log_some(review.remarks, len(review.remarks))
         is_unguarded = calibration and calibration.synthetic and not calibration.look
         if is_unguarded and not all(sample.synthetic for sample in samples):

@@ -24,6 +24,7 @@ from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.job import Table
 from bioml.jobs.match import comparisons
+from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.impostors import TAIL
 from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
@@ -197,9 +198,14 @@ class Model:
         rate = verification.chosen_rate(rate, threshold, VERIFY_RATE)
         least = self.threshold(rate) if threshold is None else threshold
         pair = as_samples([first, second])
-        found = verification.verify_pair(self.guarded_extractor, self.comparison, pair, least)
-        if threshold is None and self.fitted.calibration:
-            verification.explain_rejection(found.score, self.fitted.calibration, rate)
+        calibration = self.fitted.calibration if threshold is None else None
+        margin = 0.0
+        if calibration and isinstance(self.config, MatchConfig):
+            margin = self.config.PATTERN_GAIN * (calibration.unseen.best - least)
+        extractor = self.guarded_extractor
+        found = verification.verify_pair(extractor, self.comparison, pair, least, margin)
+        if calibration:
+            verification.explain_rejection(found.score, calibration, rate)
         return found
 
     def compare(self, probes: Any, references: Any) -> np.ndarray:

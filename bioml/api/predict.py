@@ -111,6 +111,7 @@ class _Index:
         replaced = (name for folder in self._folders.values() for name in self._files[folder])
         output.claim(replaced, paths)
         self._failures: dict[Path, str] = {}
+        self._poor: list[str] = []
         self._begun = False
 
     def add(self, path: Path, written: _Written) -> None:
@@ -120,6 +121,8 @@ class _Index:
         folder = self._folders[path]
         published = self._output.publish(scratch, folder)
         self._output.delete(set(self._files[folder]).difference(published))
+        if quality and quality.reason:
+            self._poor.append(f"low quality: {path}: {quality.reason}")
         rating = (str(quality.value), quality.reason or "") if quality else ()
         self._entries[str(path)] = _Entry(folder, "", self._model, *rating)
         if row:
@@ -136,6 +139,7 @@ class _Index:
             self._output.delete(self._files[self._folders[path]])
             self._entries[str(path)] = _Entry("", reason, self._model)
         self._save()
+        log_some(self._poor)
 
     def _begin(self) -> None:
         """Each input's folder is on record before it exists, so a killed call can be repeated."""

@@ -10,6 +10,7 @@ from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.cohort import LEAST_SUBJECTS
 from bioml.jobs.match.comparisons import scan
+from bioml.jobs.match.patterns import shared_detail
 from bioml.jobs.match.thresholds import Calibration
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.quality import Quality
@@ -17,6 +18,11 @@ from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import RunConfig
 from bioml.runtime.errors import AcquisitionError, InputError, UnreadableError
 from bioml.runtime.progress import log
+
+_SHARED_PATTERN = (
+    "both images have the same marks at the same pixels, which may be all that is alike: "
+    "clean the sensor, or give images without lettering"
+)
 
 
 class Verification(NamedTuple):
@@ -47,9 +53,17 @@ def outcome_of(extractor: Extractor, sample: Sample) -> Outcome:
 
 
 def verify_pair(
-    extractor: Extractor, comparison: Comparison, pair: Sequence[Sample], threshold: float
+    extractor: Extractor,
+    comparison: Comparison,
+    pair: Sequence[Sample],
+    threshold: float,
+    pattern_margin: float,
 ) -> Verification:
-    """The first image is the reference, and gives the subject its name."""
+    """The first image is the reference, and gives the subject its name.
+
+    A match is refused if it passes the threshold by less than a pattern that both images share
+    may add: up to `pattern_margin`.
+    """
     outcomes = [outcome_of(extractor, sample) for sample in pair]
     poorer = int(outcomes[1].quality.value < outcomes[0].quality.value)
     value, reason = outcomes[poorer].quality
@@ -60,6 +74,12 @@ def verify_pair(
     reference, probe = (outcome.value for outcome in outcomes)
     (scores,) = scan(comparison, [probe], [reference[None]])
     score = float(scores[0, 0])
+    if threshold <= score < threshold + pattern_margin:
+        landmarks = [point for outcome in outcomes for point in outcome.landmarks.values()]
+        shared = shared_detail(pair[0].read(), pair[1].read(), landmarks)
+        if score < threshold + shared * pattern_margin:
+            failure = AcquisitionError(_SHARED_PATTERN)
+            return Verification(pair[0].name, None, threshold, False, failure, quality)
     return Verification(pair[0].name, score, threshold, score >= threshold, None, quality)
 
 

@@ -29,11 +29,11 @@ def run(args: Namespace) -> None:
     gallery = Gallery(model, args.gallery)
     if not args.data:
         count = gallery.enroll(args.subject, arguments.image_files(files), force=args.force)
-        log.info(f"Added {count} templates of {args.subject} to {args.gallery}")
+        log.info(f"Templates of {args.subject} added to {args.gallery}: {count}")
         return
     samples = [s for s in load_samples(model.config) if s.split in ("", "enroll") and not s.dev]
     if not samples:
         raise InputError(f"{args.data} has no enroll rows: mark some, or drop its split column")
     count, failures = gallery.enroll_samples(samples, force=args.force)
     log_some([f"Not enrolled: {name}: {why}" for name, why in failures.items()], len(failures))
-    log.info(f"Added {count} templates to {args.gallery}; {len(failures)} images failed")
+    log.info(f"Templates added to {args.gallery}: {count}. Images that failed: {len(failures)}")

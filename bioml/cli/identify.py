@@ -29,6 +29,8 @@ def run(args: Namespace) -> None:
     for one in found:
         if one.failure:
             print(f"{one.path}: {one.failure}", file=sys.stderr)
+        elif one.quality.reason:
+            print(f"low quality: {one.path}: {one.quality.reason}", file=sys.stderr)
     rows = [{"path": one.path, "subject": one.subject, "score": one.score} for one in found]
     if args.json:
         print(json.dumps(rows))

@@ -37,9 +37,10 @@ def run(args: Namespace) -> int:
 def print_verdict(found: "Verification", *, as_json: bool, image: str = "") -> int:
     """Return the exit status. `image` starts the message on a poor one."""
     quality, reason = found.quality
-    if reason:
-        low = "" if found.failure else "low quality: "
-        print(f"{low}{image}{reason}", file=sys.stderr)
+    if found.failure:
+        print(f"{image}{found.failure}", file=sys.stderr)
+    elif reason:
+        print(f"low quality: {image}{reason}", file=sys.stderr)
     if as_json:
         fields = {key: getattr(found, key) for key in ("subject", "score", "threshold", "accepted")}
         print(json.dumps(fields | {"quality": quality, "quality_reason": reason}))

@@ -1,5 +1,6 @@
 """Thresholds that hold on other sensors, and enrolments that are checked."""
 
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import stats
+from scipy import ndimage, stats
 
 import bioml
 from bioml.api.verification import explain_rejection
@@ -15,6 +16,7 @@ from bioml.cli import main
 from bioml.jobs.match.cohort import Enrolled, checked_by
 from bioml.jobs.match.comparisons import COSINE
 from bioml.jobs.match.impostors import fit_impostors
+from bioml.jobs.match.patterns import shared_detail
 from bioml.jobs.match.thresholds import Calibration
 
 
@@ -191,3 +193,26 @@ def test_a_stored_ear_model_allows_for_other_cameras_and_says_so(tmp_path, rng, 
     assert not caplog.text
     explain_rejection(0.5, model.fitted.calibration, 0.001)
     assert f"give a threshold of {own.threshold(0.001):.3f}" in caplog.text
+
+
+def test_a_pair_is_not_matched_by_the_dirt_on_its_sensor(model, hands, rng):
+    images = [sample.pixels() for sample in hands[:16:4]]
+    mottle = ndimage.gaussian_filter(rng.normal(size=images[0].shape), 2)
+    dirty = [image * (0.8 + 0.06 * mottle / mottle.std()) / 255 for image in images]
+    pairs = list(itertools.combinations(dirty, 2))
+    unchecked = [model.verify(*pair, threshold=model.threshold(0.02)) for pair in pairs]
+    fooled = [pair for pair, found in zip(pairs, unchecked, strict=True) if found.accepted]
+    assert fooled
+    for pair in fooled:
+        assert "the same marks" in str(model.verify(*pair, rate=0.02).failure)
+    assert model.verify(images[0], images[0]).accepted
+    assert model.verify(hands[0], hands[1]).accepted
+
+
+def test_shared_detail_is_the_agreement_of_two_images_signs(rng):
+    pattern, first, second = rng.normal(size=(3, 180, 180))
+    # Sheppard's formula, for Gaussians whose correlation is a half.
+    expected = 2 / np.pi * np.arcsin(0.5)
+    assert shared_detail(first + pattern, second + pattern, []) == pytest.approx(expected, abs=0.05)
+    assert shared_detail(first, second, []) < 0.05
+    assert shared_detail(first, first[1:], []) == 0

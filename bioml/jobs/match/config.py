@@ -70,6 +70,9 @@ class MatchConfig(RunConfig):
     # The keys that a plug-in's features, and its finder, take the place of.
     FEATURE_KEYS: ClassVar[tuple[str, ...]] = ()
     FINDER_KEYS: ClassVar[tuple[str, ...]] = ()
+    # How far a wholly shared pattern may take strangers from the threshold to the best score.
+    # Under mottle, fingers of SDUMLA and FV-USM went 0.31 of the way, and clean mates over 0.44.
+    PATTERN_GAIN: ClassVar[float] = 0.38
 
     synthetic: Synthetic = Synthetic()
     protocol: Protocol = Protocol()

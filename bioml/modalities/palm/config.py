@@ -60,6 +60,9 @@ class PalmConfig(MatchConfig):
 
     FEATURE_KEYS: ClassVar = "features", "lighting", "gabor", "projection", "code", "alignment"
     FINDER_KEYS: ClassVar = ("roi",)
+    PATTERN_GAIN: ClassVar = (
+        0.62  # PolyU's strangers, under smudges and lettering, went up to 0.61.
+    )
 
     modality: Literal["palm"] = "palm"
     roi: Roi = Roi()
