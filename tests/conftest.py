@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import numpy as np
 import pytest
@@ -19,12 +21,15 @@ install_import_hook(
     "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
 )
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # Tracing makes many objects, and each pass visits all that JAX keeps.
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Keeps the commands out of the user's own cache."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+def compilation_cache(tmp_path_factory, worker_id):
+    """Keeps the commands out of the user's own cache. The workers of one run share it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base if worker_id == "master" else base.parent) / "compiled")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     jax.config.update("jax_compilation_cache_dir", folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)

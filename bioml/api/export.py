@@ -138,7 +138,9 @@ def _recipe(model: Model) -> tuple["ModelProto", dict[str, str]]:
         results = session.run(list(expected), {_INPUT: roi})
     except Exception as error:  # The converter and the runtime have many.
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"ONNX lacks a step of this model, so it cannot be written: {reason}") from None
+        raise InputError(
+            f"ONNX lacks a step of this model, so it cannot be written: {reason}"
+        ) from None
     for result, (name, wanted) in zip(results, expected.items(), strict=True):
         wanted = np.asarray(wanted, float)
         if not np.abs(result - wanted).max() <= _TOLERANCE * np.abs(wanted).max():

@@ -25,7 +25,7 @@ SIZE = 128
 _SMALLEST_SIDE = 32
 _OVERLAY_SIDE = 640
 _LANDMARKS = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
-_NO_HAND = "no hand found: show a palm and its fingers' roots, or for a ROI set roi.images=rois"
+_NO_HAND = "no hand found: show a palm and its fingers' roots; for ROIs, train with roi.images=rois"
 _MOST_ROI_ASPECT = 1.15  # the longer side over the shorter
 _LARGEST_SURE_ROI = 320  # pixels a side; a larger square may show a small hand on a large surface
 _SKIN_GRID = 16  # points a side at which a square is checked for skin
