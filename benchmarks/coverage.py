@@ -111,7 +111,7 @@ def identification(population: Population, people: int, rng: Rng) -> Study:
     """Half of the people are enrolled. The threshold is the one for an FPIR of 5%."""
     test = partial(population.test, people=people, enrolled=people // 2, probes=10)
     searches = [test(rng).searches for _ in range(GALLERIES)]
-    ranks, scores, _ = np.concatenate(searches, axis=1)
+    ranks, scores, *_ = np.concatenate(searches, axis=1)
     mated = ~np.isnan(ranks)
     rates = ErrorRates(scores[mated], scores[~mated])
     threshold = float(np.quantile(rates.impostor, 0.95))

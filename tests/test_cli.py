@@ -53,7 +53,7 @@ def test_metrics_follow_from_the_score_file(run):
 
 def test_the_report_is_self_contained(run):
     page = (run / "eval/report.html").read_text()
-    assert page.count("<img") == page.count('src="data:image/png') == 5 + 2 * 5 + 2 * 12
+    assert page.count("<img") == page.count('src="data:image/png') == 6 + 2 * 5 + 2 * 12 + 8
 
 
 def test_the_stored_config_and_a_moved_model_give_the_same_scores(run, hand_folder, tmp_path):

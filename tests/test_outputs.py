@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import bioml
 from bioml.jobs.match.experiment import MatchExperiment
@@ -42,6 +43,8 @@ def as_if_unrecorded(folder):
     """As versions up to 0.3.0 left it."""
     for record in folder.rglob(".bioml-*"):
         record.unlink()
+    for later in folder.rglob("qualities.csv"):
+        later.unlink()
 
 
 @pytest.mark.parametrize(
@@ -154,9 +157,13 @@ main(sys.argv[1:])
 
 def test_a_second_model_leaves_none_of_the_firsts_pictures(run, hand_folder, tmp_path):
     hand = hand_folder / "synthetic-000/1.png"
-    assert command("predict", "--workdir", STORED / "ear-paper", "--out", tmp_path, hand) == 0
+    image, ears = tmp_path / "1.png", bioml.load(STORED / "ear-paper").config
+    Image.fromarray(bioml.load_samples(ears)[0].pixels()).save(image)
+    tmp_path /= "out"
+    assert command("predict", "--workdir", STORED / "ear-paper", "--out", tmp_path, image) == 0
     (first,) = index(tmp_path)
-    assert command("predict", "--workdir", run, "--out", tmp_path, hand) == 0
+    shutil.copy(hand, image)
+    assert command("predict", "--workdir", run, "--out", tmp_path, image) == 0
     assert {path.name for path in tmp_path.glob("1/*")} == {"roi.png", "overlay.png"}
     assert index(tmp_path)[0]["model"] != first["model"]
 

@@ -102,7 +102,9 @@ def resolve(
     written: Tree, overrides: Mapping[str, Any], source: str, plugin: Plugin | None = None
 ) -> tuple[RunConfig, dict[str, str]]:
     """A file's config under overrides; and the overrides that have no effect, with the reasons."""
-    bare = make_config(with_values(written, overrides), source)
+    is_stored = written.keys() >= _RESOLVED
+    complete = migrations.with_missing_keys(written) if is_stored else written
+    bare = make_config(with_values(complete, overrides), source)
     if bare.plugin and not plugin:  # What counts depends on the plug-in, which `fit` will get.
         return bare, {}
     config = plugged(bare, plugin)
@@ -111,12 +113,12 @@ def resolve(
     defaults = config.defaults()
     values = dotted(bare.model_dump(mode="json"))
     changed = {key for key in unused if values.get(key) != defaults.get(key)}
-    if written.keys() >= _RESOLVED and migrations.accepted_any_key(written):
+    if is_stored and migrations.accepted_any_key(written):
         if changed:
             log.warning(f"{source}: these keys have no effect: {', '.join(sorted(changed))}")
         return config, useless
     # A key of the file is wrong only if it is the file's own recipe that ignores it.
-    wrong = changed if written.keys() >= _RESOLVED else unused
+    wrong = changed if is_stored else unused
     refuse_useless(_ignored_by_file(written, wrong, source), source)
     reset = {key: defaults[key] for key in changed | useless.keys() if key in defaults}
     tree = with_values(config.model_dump(), reset)

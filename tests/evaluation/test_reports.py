@@ -17,12 +17,14 @@ LOG = [{"step": 1, "loss": 2.0}, {"step": 2, "loss": 1.0, "val_eer": 0.25}]
 
 
 def match_results():
-    templates = make_templates([Sample(name, Path(), name) for name in "abc"])
+    samples = [Sample(name, Path(), name) for name in "abc"]
+    templates = make_templates(samples)
     return MatchResults(
         trials=[Scores.of_matrix(templates, templates, np.eye(3, dtype=np.float32))],
         defaults=[None],
         dev=None,
         failures={},
+        qualities=dict.fromkeys(samples, (80.0, None)),
         chosen=None,
         protocol="",
         remarks=[],
