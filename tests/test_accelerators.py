@@ -87,6 +87,7 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.slow
 def test_a_whole_training_step_lowers(name, backbones, monkeypatch):
     def step(function, **_):
         def lower(*arguments):

@@ -191,6 +191,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert "Synthetic data" in (tmp_path / "run/eval/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_demo_trains_and_tests_every_modality_into_one_report(tmp_path, monkeypatch):
     """On fewer samples and steps than it ships with."""
     few = {"synthetic": {"subjects": 3, "images": 2}}

@@ -59,6 +59,7 @@ def test_untrained_it_does_not_bridge_them(bands):
     assert bioml.fit(config, bands).evaluate().metrics["eer"] > 0.15
 
 
+@pytest.mark.slow
 def test_it_validates_by_eer_stops_early_and_can_be_started_from(tmp_path):
     keys = SMALL | {"synthetic.subjects": 6, "synthetic.images": 4, "embedding.validation": 0.4}
     still = {"training": {"steps": 30, "checkpoint_every": 2, "patience": 2, "learning_rate": 0.05}}

@@ -37,6 +37,7 @@ def outputs(folder):
 
 
 @pytest.mark.parametrize(("hosts", "devices"), [(1, 4), (2, 2)])
+@pytest.mark.slow
 def test_many_devices_give_what_one_does(hosts, devices, alone, hand_folder, tmp_path):
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     if hosts > 1:

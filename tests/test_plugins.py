@@ -123,6 +123,7 @@ def test_pure_parts_work_under_jit_vmap_and_grad(network, hands):
 
 
 @pytest.mark.parametrize("given", [NnxNet, NnxNet(nnx.Rngs(3))], ids=["class", "instance"])
+@pytest.mark.slow
 def test_an_nnx_module_trains_and_is_stored(given, tmp_path):
     config = bioml.load_config("ear/demo", {"synthetic.subjects": 8})
     fresh, model = (
@@ -196,6 +197,7 @@ def test_a_wrong_part_is_named(plugin, message):
         fit(plugin)
 
 
+@pytest.mark.slow
 def test_a_network_file_is_trained_killed_resumed_compared_and_enrolled(
     hand_folder, tmp_path, capsys
 ):

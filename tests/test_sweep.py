@@ -52,6 +52,7 @@ def test_synthetic_sweeps_say_so(name, tmp_path):
     assert (tmp_path / "table.csv").read_text().endswith("True\n")
 
 
+@pytest.mark.slow
 def test_a_sweep_of_networks_shows_their_costs_and_curves(tmp_path):
     plan = tmp_path / "sweep.yaml"
     plan.write_text("base: oct/best\ngrid:\n  network.kind: [dense, frangi]")

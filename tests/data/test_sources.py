@@ -215,6 +215,7 @@ def test_all_against_all_is_read_in_little_memory(tmp_path):
     assert peak < 10 * 2**20  # A set for each probe would take ten times that.
 
 
+@pytest.mark.slow
 def test_tfds_sets_are_built_and_read_without_tensorflow(hand_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     few = {"synthetic.subjects": 2, "synthetic.images": 2}

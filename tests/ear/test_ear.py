@@ -97,6 +97,7 @@ def test_best_takes_either_side_in_grey_or_colour_and_refuses_a_blank(best, tmp_
     assert list(failures.values()) == ["the image is blank"]
 
 
+@pytest.mark.slow
 def test_best_keeps_its_detector(best, detector, tmp_path):
     shutil.copytree(detector / "model", tmp_path / "finder")
     keys = {"detector": str(tmp_path / "finder"), "least_score": 0.2}

@@ -82,6 +82,7 @@ def test_best_fine_tunes_to_four_classes(data, tmp_path):
     assert metrics["accuracy"] >= 0.75
 
 
+@pytest.mark.slow
 def test_folds_test_each_print_once_and_noise_is_reported(data, tmp_path):
     keys = {"protocol.folds": 2, "loss.label_noise": 0.2, "network.attention": 80}
     train(load_config("fingerprint/paper", data | SMALL | keys), tmp_path)

@@ -99,6 +99,7 @@ def test_impossible_truth_is_refused(row, message, scans, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_for_more_steps_and_nothing_else(tmp_path, capsys):
     train = "train", "--config", "oct/paper", "--workdir", tmp_path, *TINY, "band.depth=16"
     assert bioml(*train) == 0
@@ -119,6 +120,7 @@ def test_a_run_goes_on_for_more_steps_and_nothing_else(tmp_path, capsys):
     assert "being trained for more steps" in unfinished
 
 
+@pytest.mark.slow
 def test_fine_tuning_in_bfloat16_starts_from_the_named_model(tmp_path, capsys):
     train = "train", "--config", "oct/demo", "--workdir", tmp_path, *SMALL, "training.steps=1"
     assert bioml(*train, "network.width=2") == 2
@@ -145,6 +147,7 @@ def test_frangi_in_folds(tmp_path):
     assert metrics["dice"] > 0.1
 
 
+@pytest.mark.slow
 def test_two_hosts_of_two_devices_train_as_one_device_does(tmp_path):
     def start(name, **settings):
         command = [
