@@ -14,6 +14,8 @@ from bioml.api.search import as_templates, best_matches
 from bioml.evaluation.rates import VERIFY_RATE
 from bioml.jobs.match import cohort
 from bioml.jobs.match.thresholds import PLAIN_RATE, Calibration
+from bioml.jobs.outcome import Outcome
+from bioml.jobs.patterns import encoded
 from bioml.jobs.recipe import Comparison
 
 _MOST_COMPARISONS = 2_000_000  # seconds for palms, and under a minute for veins
@@ -27,20 +29,24 @@ class Batch:
         self.names: list[str] = []  # of the images
         self.like = np.zeros(0)
         self._labels: list[tuple[str, bool]] = []
+        self._details: list[bytes] = []
         self._spool = spool
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def add(self, name: str, subject: str, seen: bool, template: np.ndarray) -> None:
+    def add(self, name: str, subject: str, seen: bool, outcome: Outcome) -> None:
+        assert outcome.detail is not None
         self.names.append(name)
-        self.like = template
+        self._details.append(encoded(outcome.detail))
+        self.like = outcome.value
         self._labels.append((subject, seen))
-        self._spool.write(template.tobytes())
+        self._spool.write(outcome.value.tobytes())
 
     def entry(self, number: int) -> Entry:
         self._spool.seek(number * self.like.nbytes)
-        return Entry(*self._labels[number], self._spool.read(self.like.nbytes))
+        template = self._spool.read(self.like.nbytes)
+        return Entry(*self._labels[number], template, self._details[number])
 
     def tiles(self, size: int) -> Iterator[list[Entry]]:
         for start in range(0, len(self), size):
@@ -112,7 +118,10 @@ def review(batch: Batch, store: Store, calibration: Calibration, comparison: Com
 
 def cohort_of(entries: Sequence[Entry], like: np.ndarray) -> list[cohort.Enrolled]:
     templates = as_templates(entries, like)
-    return [cohort.Enrolled(s, seen, t) for (s, seen, _), t in zip(entries, templates, strict=True)]
+    return [
+        cohort.Enrolled(entry.subject, entry.seen, template)
+        for entry, template in zip(entries, templates, strict=True)
+    ]
 
 
 def _checked(

@@ -9,12 +9,19 @@ from bioml.api import enrolment
 from bioml.api.gallery_file import Entry, Store, subject_name
 from bioml.api.model import Model
 from bioml.api.search import Match, best_matches
-from bioml.api.verification import Verification, chosen_rate, explain_rejection, outcome_of
+from bioml.api.verification import (
+    PatternCheck,
+    Verification,
+    chosen_rate,
+    explain_rejection,
+    outcome_of,
+)
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
 from bioml.evaluation.rates import IDENTIFY_RATE, VERIFY_RATE
 from bioml.jobs.match import cohort
 from bioml.jobs.match.thresholds import Calibration
+from bioml.jobs.outcome import Outcome
 from bioml.jobs.quality import Quality
 from bioml.runtime.errors import AcquisitionError, InputError
 from bioml.runtime.progress import log, log_some
@@ -121,7 +128,7 @@ class Gallery:
                 if outcome.quality.reason:
                     poor.append(f"low quality: {sample.name}: {outcome.quality.reason}")
                 seen = bool(self._trained_on) and sample.capture in self._trained_on
-                batch.add(sample.name, subject, seen, outcome.value)
+                batch.add(sample.name, subject, seen, outcome)
             if batch and calibration and not force:
                 review = enrolment.review(batch, self._store, calibration, self._comparison)
             failures |= {batch.names[n]: reason for n, reason in review.refused.items()}
@@ -173,6 +180,10 @@ class Gallery:
             return Verification(name, None, threshold, False, outcome.failure, outcome.quality)
         ((best,),), _ = best_matches(self._comparison, [outcome.value], tiles)
         accepted = best.score >= threshold
+        if calibration and accepted:
+            least = self._model.threshold(rate, len(seen), seen=all(seen))
+            if marked := self._shared_pattern(best, outcome, min(least, threshold)):
+                return Verification(name, None, threshold, False, marked, outcome.quality)
         if calibration and not accepted:
             explain_rejection(best.score, calibration, rate / len(seen))
         return Verification(name, best.score, threshold, accepted, None, outcome.quality)
@@ -220,7 +231,18 @@ class Gallery:
             best = next(remaining)
             least = calibration.threshold(rate, size, seen=best.seen) if calibration else threshold
             subject = best.subject if least is not None and best.score >= least else None
+            if calibration and subject and least is not None:
+                least = min(least, self._model.threshold(rate, size, seen=best.seen))
+                if marked := self._shared_pattern(best, outcome, least):
+                    yield Identification(sample.name, None, None, marked, outcome.quality)
+                    continue
             yield Identification(sample.name, subject, best.score, None, outcome.quality)
+
+    def _shared_pattern(self, best: Match, probe: Outcome, least: float) -> AcquisitionError | None:
+        """`least` is the threshold before the gallery raised it, maybe for that very pattern."""
+        assert self._model.fitted.calibration
+        check = PatternCheck.at(least, self._model.config, self._model.fitted.calibration)
+        return check.failure(best.score, probe, self._store.details(best.subject))
 
     def _calibration(self) -> Calibration:
         """The model's, as checked by a sample of the templates that are enrolled now."""

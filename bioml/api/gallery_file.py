@@ -1,26 +1,30 @@
-"""A gallery's file: SQLite, holding subjects' names and their templates as raw bytes."""
+"""A gallery's file: SQLite, holding subjects' names, templates and their images' detail."""
 
 import os
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
+from bioml.jobs.patterns import Detail, decoded
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import make_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"BIOM")
 _PATIENCE = 120  # seconds to wait for another process
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
     "CREATE TABLE model (sha256 TEXT NOT NULL)",
-    "CREATE TABLE templates (subject TEXT, seen INTEGER, template BLOB NOT NULL)",
+    "CREATE TABLE templates (subject TEXT, seen INTEGER, template BLOB NOT NULL, detail BLOB)",
     "CREATE INDEX by_subject ON templates (subject)",
 )
+# Format 1 has no detail. It is read as it is, and migrated by the first enrolment.
+_FROM_FORMAT_1 = ("ALTER TABLE templates ADD COLUMN detail BLOB", "PRAGMA user_version = 2")
 _SETTINGS = (
     "trusted_schema = OFF",
     "secure_delete = ON",
@@ -40,6 +44,7 @@ class Entry(NamedTuple):
     subject: str
     seen: bool  # whether the model has learned from the image
     template: bytes
+    detail: bytes | None = None  # A search does not read it.
 
 
 def subject_name(text: str) -> str:
@@ -92,8 +97,11 @@ class Store:
                 for statement in _SCHEMA:
                     database.execute(statement)
                 database.execute("INSERT INTO model VALUES (?)", (self._model,))
+            if _version(database) == 1:
+                for statement in _FROM_FORMAT_1:
+                    database.execute(statement)
             return database.executemany(
-                "INSERT INTO templates SELECT ?1, ?2, ?3 WHERE NOT EXISTS "
+                "INSERT INTO templates SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS "
                 "(SELECT 1 FROM templates WHERE subject = ?1 AND template = ?3)",
                 entries,
             ).rowcount
@@ -116,7 +124,7 @@ class Store:
         """By their numbers from 0."""
         with self._opened() as database:
             query = f"{_EVERYONE} WHERE rowid IN ({','.join('?' * len(numbers))}) ORDER BY rowid"
-            return list(map(Entry._make, database.execute(query, [n + 1 for n in numbers])))
+            return list(starmap(Entry, database.execute(query, [n + 1 for n in numbers])))
 
     def tiles(self, size: int, subject: str | None = None) -> Iterator[list[Entry]]:
         """Entries, that many at a time: all, or one subject's."""
@@ -127,7 +135,17 @@ class Store:
                 else database.execute(f"{_EVERYONE} WHERE subject = ?", (subject,))
             )
             while tile := rows.fetchmany(size):
-                yield list(map(Entry._make, tile))
+                yield list(starmap(Entry, tile))
+
+    def details(self, subject: str) -> Iterator[Detail]:
+        """Of those of a subject's images that have one."""
+        with self._opened() as database:
+            query = "SELECT detail FROM templates WHERE subject = ? AND detail NOT NULL"
+            rows = database.execute(query, (subject,)).fetchall() if _version(database) > 1 else []
+        try:
+            yield from (decoded(stored) for (stored,) in rows)
+        except (OSError, SyntaxError, TypeError, ValueError):
+            raise InputError(f"{self} is damaged: restore it") from None
 
     def unknown(self, subject: str) -> InputError:
         return InputError(f"{self} has no subject '{subject}': 'bioml subjects' lists them")
@@ -172,7 +190,7 @@ class Store:
             return False
         if application != _APPLICATION_ID:
             raise InputError(f"{self} is not a gallery: give one, or a new file")
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise InputError(
                 f"{self} has format version {version}, not {FORMAT_VERSION}: upgrade bioml"
             )
@@ -181,6 +199,10 @@ class Store:
                 f"{self} was filled by another model: use that one, or enrol into a new gallery"
             )
         return True
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def _rewrite_without(database: sqlite3.Connection, subject: str) -> None:

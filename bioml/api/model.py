@@ -15,7 +15,7 @@ from bioml.api import evaluation, model_folder, runs, verification
 from bioml.api.configs import ignored_among, make_config, refuse_useless
 from bioml.api.evaluation import Evaluation
 from bioml.api.experiments import Data, experiment_on, traced
-from bioml.api.verification import Verification
+from bioml.api.verification import PatternCheck, Verification
 from bioml.data.arrays import as_samples
 from bioml.data.samples import Sample
 from bioml.evaluation.rates import VERIFY_RATE
@@ -24,7 +24,6 @@ from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.job import Table
 from bioml.jobs.match import comparisons
-from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.impostors import TAIL
 from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
@@ -199,11 +198,9 @@ class Model:
         least = self.threshold(rate) if threshold is None else threshold
         pair = as_samples([first, second])
         calibration = self.fitted.calibration if threshold is None else None
-        margin = 0.0
-        if calibration and isinstance(self.config, MatchConfig):
-            margin = self.config.PATTERN_GAIN * (calibration.unseen.best - least)
+        check = PatternCheck.at(least, self.config, calibration) if calibration else None
         extractor = self.guarded_extractor
-        found = verification.verify_pair(extractor, self.comparison, pair, least, margin)
+        found = verification.verify_pair(extractor, self.comparison, pair, least, check)
         if calibration:
             verification.explain_rejection(found.score, calibration, rate)
         return found

@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
 
 def as_templates(entries: Sequence[Entry], like: np.ndarray) -> np.ndarray:
-    templates = [template for _, _, template in entries]
+    templates = [entry.template for entry in entries]
     if any(not isinstance(t, bytes) or len(t) != like.nbytes for t in templates):
         raise InputError("the gallery is damaged: restore it")
     return np.frombuffer(b"".join(templates), like.dtype).reshape(-1, *like.shape)

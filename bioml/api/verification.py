@@ -1,7 +1,7 @@
 """What a decision on one claim needs, with a gallery or without."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ from bioml.jobs.extractor import Extractor
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.cohort import LEAST_SUBJECTS
 from bioml.jobs.match.comparisons import scan
-from bioml.jobs.match.patterns import shared_detail
+from bioml.jobs.match.config import MatchConfig
 from bioml.jobs.match.thresholds import Calibration
 from bioml.jobs.outcome import Outcome
+from bioml.jobs.patterns import Detail, shared_detail
 from bioml.jobs.quality import Quality
 from bioml.jobs.recipe import Comparison, Recipe
 from bioml.runtime.config import RunConfig
@@ -21,7 +22,7 @@ from bioml.runtime.progress import log
 
 _SHARED_PATTERN = (
     "both images have the same marks at the same pixels, which may be all that is alike: "
-    "clean the sensor, or give images without lettering"
+    "capture one again, on a clean sensor and without lettering"
 )
 
 
@@ -37,11 +38,34 @@ class Verification(NamedTuple):
 
 
 def guarded_extractor(config: RunConfig, recipe: Recipe, fitted: Fitted) -> Extractor:
-    """It refuses images unlike those on which the thresholds were set."""
+    """It keeps each image's detail, and refuses images unlike those that set the thresholds."""
+    acquisition = replace(recipe.acquisition, keeps_detail=True)
     if fitted.calibration and not config.model_dump()["any_sensor"]:
-        acquisition = replace(recipe.acquisition, look=fitted.calibration.look)
-        recipe = replace(recipe, acquisition=acquisition)
-    return Extractor(recipe, fitted)
+        acquisition = replace(acquisition, look=fitted.calibration.look)
+    return Extractor(replace(recipe, acquisition=acquisition), fitted)
+
+
+class PatternCheck(NamedTuple):
+    """A pattern that two images wholly share may take strangers `margin` past the `threshold`."""
+
+    threshold: float
+    margin: float
+
+    @classmethod
+    def at(cls, threshold: float, config: RunConfig, calibration: Calibration) -> "PatternCheck":
+        assert isinstance(config, MatchConfig)
+        return cls(threshold, config.PATTERN_GAIN * (calibration.unseen.best - threshold))
+
+    def failure(
+        self, score: float, probe: Outcome, references: Iterable[Detail | None]
+    ) -> AcquisitionError | None:
+        """For a match that the pattern could explain. Only a close one reads `references`."""
+        if not self.threshold <= score < self.threshold + self.margin or probe.detail is None:
+            return None
+        shares = (shared_detail(probe.detail, one) for one in references if one is not None)
+        if score < self.threshold + max(shares, default=0.0) * self.margin:
+            return AcquisitionError(_SHARED_PATTERN)
+        return None
 
 
 def outcome_of(extractor: Extractor, sample: Sample) -> Outcome:
@@ -57,13 +81,9 @@ def verify_pair(
     comparison: Comparison,
     pair: Sequence[Sample],
     threshold: float,
-    pattern_margin: float,
+    check: PatternCheck | None,
 ) -> Verification:
-    """The first image is the reference, and gives the subject its name.
-
-    A match is refused if it passes the threshold by less than a pattern that both images share
-    may add: up to `pattern_margin`.
-    """
+    """The first image is the reference, and gives the subject its name."""
     outcomes = [outcome_of(extractor, sample) for sample in pair]
     poorer = int(outcomes[1].quality.value < outcomes[0].quality.value)
     value, reason = outcomes[poorer].quality
@@ -71,15 +91,11 @@ def verify_pair(
     if outcomes[poorer].failure:
         failure = AcquisitionError(quality.reason)
         return Verification(pair[0].name, None, threshold, False, failure, quality)
-    reference, probe = (outcome.value for outcome in outcomes)
-    (scores,) = scan(comparison, [probe], [reference[None]])
+    reference, probe = outcomes
+    (scores,) = scan(comparison, [probe.value], [reference.value[None]])
     score = float(scores[0, 0])
-    if threshold <= score < threshold + pattern_margin:
-        landmarks = [point for outcome in outcomes for point in outcome.landmarks.values()]
-        shared = shared_detail(pair[0].read(), pair[1].read(), landmarks)
-        if score < threshold + shared * pattern_margin:
-            failure = AcquisitionError(_SHARED_PATTERN)
-            return Verification(pair[0].name, None, threshold, False, failure, quality)
+    if check and (marked := check.failure(score, probe, [reference.detail])):
+        return Verification(pair[0].name, None, threshold, False, marked, quality)
     return Verification(pair[0].name, score, threshold, score >= threshold, None, quality)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bioml.data.samples import Sample
+from bioml.jobs.patterns import Detail
 from bioml.jobs.quality import FLAWLESS, Factors, Quality
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError
@@ -17,6 +18,7 @@ class Outcome:
 
     A finder gives `landmarks`, as (x, y) in the image, and the `factors` of quality that only it
     can see. The acquisition adds those of the ROI, and rates them all as `quality`.
+    On request it adds the image's `detail`, by which a pair checks its sensor.
     """
 
     value: Any = None
@@ -24,6 +26,7 @@ class Outcome:
     landmarks: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     quality: Quality = FLAWLESS
     failure: AcquisitionError | None = None
+    detail: Detail | None = None
 
     @classmethod
     def failed(cls, failure: AcquisitionError) -> "Outcome":

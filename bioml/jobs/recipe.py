@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bioml.data.images import resize
+from bioml.data.images import as_grey, resize
 from bioml.data.looks import Look
 from bioml.data.pictures import Pictures, draw_template, stretched
 from bioml.data.samples import Sample, scratch_array
 from bioml.jobs.fitted import Fitted, State
 from bioml.jobs.outcome import Outcome, as_outcome, attempt, left_out_of_training, process
+from bioml.jobs.patterns import detail_of
 from bioml.jobs.quality import Factors, rated
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import TooFewSamplesError
@@ -115,6 +116,7 @@ class Acquisition:
         asks_for_colour: Whether `extract` and `draw` also take `colours`, which reads that RGB.
         in_workers: Whether other processes may run it. It must not use JAX then.
         look: What its ROIs must resemble, if anything.
+        keeps_detail: Whether its outcomes hold the image's detail.
     """
 
     settings: Settings
@@ -132,6 +134,7 @@ class Acquisition:
     asks_for_colour: bool = False
     in_workers: bool = False
     look: Look | None = None
+    keeps_detail: bool = False
     name: str = "acquisition"
 
     def __call__(self, state: State, sample: Sample) -> Outcome:
@@ -162,10 +165,16 @@ class Acquisition:
 
     def _extract(self, state: State, sample: Sample) -> Outcome:
         size = self.shape[0], self.shape[1]
-        if sample.is_roi:
-            return as_outcome(self.ready_made(self.settings, self.read(sample), size))
         image = self.read(sample)
-        return as_outcome(self.extract(self.settings, state, image, size, **self._extras(sample)))
+        if sample.is_roi:
+            found = self.ready_made(self.settings, image, size)
+        else:
+            found = self.extract(self.settings, state, image, size, **self._extras(sample))
+        outcome = as_outcome(found)
+        if not self.keeps_detail:
+            return outcome
+        landmarks = list(outcome.landmarks.values())
+        return replace(outcome, detail=detail_of(as_grey(image), landmarks))
 
     def _extras(self, sample: Sample) -> dict[str, Any]:
         return {"colours": sample.read_colour} if self.asks_for_colour else {}

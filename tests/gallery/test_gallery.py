@@ -131,7 +131,7 @@ def test_other_files_are_left_alone(script, message, call, hand, tmp_path):
 
 def test_a_later_format_is_refused(tmp_path):
     Store(tmp_path / "g.db", "model").add([Entry("a", False, b"1")])
-    sqlite3.connect(tmp_path / "g.db").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(tmp_path / "g.db").execute("PRAGMA user_version = 3").connection.close()
     with pytest.raises(bioml.InputError, match="upgrade bioml"):
         Store(tmp_path / "g.db").subjects()
 
@@ -154,7 +154,7 @@ def test_a_killed_enrolment_adds_nothing(tmp_path):
 import os
 from bioml.api.gallery_file import Store
 def entries():
-    yield from ((str(n), False, os.urandom(20_000)) for n in range(1000))
+    yield from ((str(n), False, os.urandom(20_000), None) for n in range(1000))
     os.kill(os.getpid(), 9)
 Store({str(tmp_path / "g.db")!r}, "model").add(entries())
 """
@@ -215,3 +215,20 @@ def test_stored_galleries_give_their_decisions(stored):
     found = bioml.Gallery(model, stored / "gallery.db").identify(probes)
     assert [one.subject for one in found] == expected["subjects"]
     assert [one.score for one in found] == pytest.approx(expected["scores"], abs=0.01)
+
+
+def test_a_gallery_of_format_1_is_migrated_by_its_first_enrolment(hands, tmp_path):
+    folder = shutil.copytree(STORED / "gallery-1/palm-code", tmp_path / "old")
+    file = folder / "gallery.db"
+    gallery, store = bioml.Gallery(bioml.load(folder), file), Store(file)
+    released, (entries,) = file.read_bytes(), store.tiles(100)
+    assert list(store.details(entries[0].subject)) == []
+    assert file.read_bytes() == released
+    gallery.enroll("new", hands[-1:], force=True)
+    assert next(store.tiles(100))[:-1] == entries
+    assert [len(list(store.details(name))) for name in (entries[0].subject, "new")] == [0, 1]
+    (detail,) = sqlite3.connect(file).execute("SELECT max(detail) FROM templates").fetchone()
+    assert detail in file.read_bytes()
+    gallery.remove("new")
+    assert detail not in file.read_bytes()
+    assert list(store.tiles(100)) == [entries]

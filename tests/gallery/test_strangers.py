@@ -16,8 +16,8 @@ from bioml.cli import main
 from bioml.jobs.match.cohort import Enrolled, checked_by
 from bioml.jobs.match.comparisons import COSINE
 from bioml.jobs.match.impostors import fit_impostors
-from bioml.jobs.match.patterns import shared_detail
 from bioml.jobs.match.thresholds import Calibration
+from bioml.jobs.patterns import decoded, detail_of, encoded, shared_detail
 from bioml.modalities.palm.synthetic import make_identity, render_hand
 
 
@@ -196,7 +196,7 @@ def test_a_stored_ear_model_allows_for_other_cameras_and_says_so(tmp_path, rng, 
     assert f"give a threshold of {own.threshold(0.001):.3f}" in caplog.text
 
 
-def test_a_pair_is_not_matched_by_the_dirt_on_its_sensor(model, hands, rng):
+def test_no_stranger_is_matched_by_the_dirt_on_the_sensor(model, hands, rng):
     images = [render_hand(make_identity(rng), rng, angle=0.0).image for _ in range(5)]
     mottle = ndimage.gaussian_filter(rng.normal(size=images[0].shape), 2)
     dirty = [image * (0.8 + 0.04 * mottle / mottle.std()) / 255 for image in images]
@@ -206,6 +206,13 @@ def test_a_pair_is_not_matched_by_the_dirt_on_its_sensor(model, hands, rng):
     assert fooled
     for pair in fooled:
         assert "the same marks" in str(model.verify(*pair, rate=0.02).failure)
+        gallery = bioml.Gallery(model)
+        gallery.enroll("a", pair[:1])
+        (found,) = gallery.identify(pair[1:], rate=0.02)
+        verdict = gallery.verify("a", pair[1], rate=0.02)
+        assert (found.subject, verdict.accepted) == (None, False)
+        assert all("the same marks" in str(one.failure) for one in (found, verdict))
+        assert gallery.verify("a", pair[0]).accepted
     assert model.verify(images[0], images[0]).accepted
     assert model.verify(hands[0], hands[1]).accepted
 
@@ -214,6 +221,11 @@ def test_shared_detail_is_the_agreement_of_two_images_signs(rng):
     pattern, first, second = rng.normal(size=(3, 180, 180))
     # Sheppard's formula, for Gaussians whose correlation is a half.
     expected = 2 / np.pi * np.arcsin(0.5)
-    assert shared_detail(first + pattern, second + pattern, []) == pytest.approx(expected, abs=0.05)
-    assert shared_detail(first, second, []) < 0.05
-    assert shared_detail(first, first[1:], []) == 0
+    marked = [detail_of(image + pattern, []) for image in (first, second)]
+    assert shared_detail(*marked) == pytest.approx(expected, abs=0.05)
+    assert shared_detail(marked[0], decoded(encoded(marked[1]))) == shared_detail(*marked)
+    assert shared_detail(detail_of(first, []), detail_of(second, [])) < 0.05
+    assert shared_detail(detail_of(first, []), detail_of(first[2:], [])) == 0
+    left, right = (detail_of(first, [(x, 0), (x + 90, 180)]) for x in (0, 90))
+    assert shared_detail(left, right) == 0
+    assert shared_detail(left, left) > 0.9

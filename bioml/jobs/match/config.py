@@ -71,7 +71,7 @@ class MatchConfig(RunConfig):
     FEATURE_KEYS: ClassVar[tuple[str, ...]] = ()
     FINDER_KEYS: ClassVar[tuple[str, ...]] = ()
     # How far a wholly shared pattern may take strangers from the threshold to the best score.
-    # Under mottle, fingers of SDUMLA and FV-USM went 0.31 of the way, and clean mates over 0.44.
+    # Under mottle, fingers of SDUMLA and FV-USM went 0.32 of the way, and clean mates over 0.6.
     PATTERN_GAIN: ClassVar[float] = 0.38
 
     synthetic: Synthetic = Synthetic()

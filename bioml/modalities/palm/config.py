@@ -60,9 +60,8 @@ class PalmConfig(MatchConfig):
 
     FEATURE_KEYS: ClassVar = "features", "lighting", "gabor", "projection", "code", "alignment"
     FINDER_KEYS: ClassVar = ("roi",)
-    PATTERN_GAIN: ClassVar = (
-        0.62  # PolyU's strangers, under smudges and lettering, went up to 0.61.
-    )
+    # Under dirt and lettering, 1 of 13,000 pairs of PolyU's and Tongji's strangers went further.
+    PATTERN_GAIN: ClassVar = 0.5
 
     modality: Literal["palm"] = "palm"
     roi: Roi = Roi()
