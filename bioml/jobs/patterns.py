@@ -54,7 +54,7 @@ def shared_detail(first: Detail, second: Detail) -> float:
 
 def _agreement(first: Detail, second: Detail) -> float:
     products = first * second
-    return int(products.sum()) / max(1, np.count_nonzero(products))
+    return int(products.sum()) / max(1, int(np.count_nonzero(products)))
 
 
 def encoded(detail: Detail) -> bytes:
