@@ -18,11 +18,12 @@ Anatomy = dict[str, np.ndarray]
 
 
 class Build(NamedTuple):
-    """How a finger differs from the usual one. All but the last two are factors.
+    """How a finger differs from the usual one. All but the last three are factors.
 
     Attributes:
         surface: Is added to the levels of the surface's and the glass's reflections.
         healed: Whether the dermis keeps its ridges below a scar.
+        decoys: The share of the glands' sites that dent the surface's reflection, but have no duct.
     """
 
     epidermis: float = 1.0
@@ -32,6 +33,7 @@ class Build(NamedTuple):
     spacing: float = 1.0
     surface: float = 0.0
     healed: bool = False
+    decoys: float = 0.0
 
 
 _USUAL = Build()
@@ -39,15 +41,16 @@ _USUAL = Build()
 
 def draw_build(rng: np.random.Generator) -> Build:
     """The ranges cover what resampling leaves of other fingers and scanners."""
-    size = rng.uniform(0.7, 1.5)
+    size = rng.uniform(0.7, 1.3)
     return Build(
         epidermis=rng.uniform(0.8, 1.15),
         period=size * rng.uniform(0.85, 1.15),
         ducts=size * rng.uniform(0.8, 1.2),
-        lean=rng.uniform(0.5, 1.6),
+        lean=rng.uniform(0.5, 1.8),
         spacing=size * rng.uniform(0.8, 1.2),
         surface=rng.uniform(-1, 1),
         healed=True,
+        decoys=rng.uniform(0, 0.4),
     )
 
 
@@ -186,6 +189,8 @@ def _glands(
         "opening": rng.uniform(-1, 2.5, count).clip(0),
         "root": rng.uniform(-0.5, 1.3, count),
     }
+    if build.decoys:
+        per_gland["level"] *= rng.random(count) >= build.decoys
     nearest = KDTree(places).query(np.stack([y[::2, ::2], x[::2, ::2]], axis=-1))[1]
     nearest = nearest.repeat(2, axis=0).repeat(2, axis=1)[: len(y), : y.shape[1]]
     return {f"gland_{name}": values[nearest] for name, values in per_gland.items()}

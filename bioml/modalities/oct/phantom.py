@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from more_itertools import unzip
 from pydantic import Field, NonNegativeInt
 
 from bioml.modalities.oct.anatomy import Build, draw_build, make_anatomy
+from bioml.modalities.oct.resampling import resampled
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import staged
@@ -20,6 +22,10 @@ from bioml.runtime.progress import progress
 
 GLAND_RADIUS = 7.0  # of the true mask, which encloses the coil as a person would outline it
 _SPECKLE_TAPS = 5
+_COARSE_SHARE = 0.6  # of varied phantoms, which have been through larger voxels
+_AVERAGED_SHARE = 0.75  # of those. The others skip voxels, as a scanner with a wider step does.
+_NOISY_SHARE = 0.3  # of varied phantoms
+_MOST_READ_NOISE = 0.5  # nepers
 
 
 Shape = tuple[
@@ -48,6 +54,23 @@ class Phantom(Settings):
     def bscans(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each eight-bit B-scan, and its mask."""
         rng = np.random.default_rng(self.seed)
+        if not self.varied:
+            return self._drawn(rng, {})
+        # Coarse voxels on top of coarse speckle would leave no duct to see.
+        is_coarse = rng.random() < _COARSE_SHARE
+        optics = {} if is_coarse else _other_optics(rng)
+        if rng.random() < _NOISY_SHARE:
+            optics["read_noise"] = rng.uniform(0, _MOST_READ_NOISE)
+        if not is_coarse:
+            return self._drawn(rng, optics)
+        zooms = np.clip(rng.uniform(0.35, 0.9) * rng.lognormal(0, 0.25, 3), 0.48, 0.95)
+        is_averaged = rng.random() < _AVERAGED_SHARE
+        bscans, masks = unzip(self._drawn(rng, optics))
+        return zip(_coarsened(bscans, self.shape, zooms, is_averaged), masks, strict=True)
+
+    def _drawn(
+        self, rng: np.random.Generator, optics: dict[str, float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         build = draw_build(rng) if self.varied else Build()
         anatomy = make_anatomy(rng, self.shape, faint=self.faint, glands=self.glands, build=build)
         scanner = {
@@ -62,8 +85,7 @@ class Phantom(Settings):
             "mottle": rng.uniform(0.03, 0.16),
             "tremor": rng.uniform(0, 0.6),
         }
-        if self.varied:
-            scanner |= _other_optics(rng)
+        scanner |= optics
         key = jax.random.key(rng.integers(2**31))
         speckle = _first_speckle(key, self.shape[1:])
         scanner = jax.device_put(scanner)
@@ -86,6 +108,16 @@ def _other_optics(rng: np.random.Generator) -> dict[str, float]:
         "tremor": rng.uniform(0, 1.2),
         "contrast": min(1, rng.uniform(0.45, 1.3)),
     }
+
+
+def _coarsened(
+    bscans: Iterator[np.ndarray], shape: Shape, zooms: np.ndarray, is_averaged: bool
+) -> Iterator[np.ndarray]:
+    """As a scan in larger voxels is, once it is on the networks' grid: its speckle is smooth."""
+    coarse_shape = np.ceil(zooms * shape).astype(int).tolist()
+    coarse = resampled(bscans, shape[0], coarse_shape, nearest=not is_averaged)
+    for bscan in resampled(coarse, coarse_shape[0], shape, nearest=False):
+        yield np.round(bscan).astype(np.uint8)
 
 
 def write_phantom(phantom: Phantom, path: Path) -> None:
@@ -138,6 +170,9 @@ def _draw(
     if "contrast" in scanner:
         power **= scanner["contrast"]
     above_floor = jnp.maximum(jnp.log(intensity * power), 0)
+    if "read_noise" in scanner:
+        noise = jax.random.normal(jax.random.fold_in(dither, 1), mask.shape)
+        above_floor = jnp.maximum(above_floor + scanner["read_noise"] * (noise + 3), 0)
     grey = scanner["floor"] + scanner["gain"] * above_floor + jax.random.uniform(dither, mask.shape)
     return speckle, jnp.minimum(grey, 255).astype(jnp.uint8), mask
 
@@ -185,4 +220,4 @@ def _intensity(
     surface = line(at["surface_level"] + at["light"] - damping, below - 1)
     reflections = glass + surface
     is_gland = (from_axis < GLAND_RADIUS**2) & (below > 3) & (into_dermis < 0)
-    return tissue + reflections, is_gland
+    return tissue + reflections, is_gland & (at["gland_level"] > 0)
