@@ -77,11 +77,15 @@ def test_the_small_cnn_gives_the_same_template(name, shape, rng, tmp_path):
 
 def test_the_unet_is_the_same_and_in_int8_loses_under_a_point(tmp_path):
     model = bioml.load("builtin:oct")
-    with open_scan(Sample("a", Phantom(seed=5, shape=(32, 160, 176))), model.config) as scan:
+    phantom = Phantom(seed=5, shape=(32, 160, 176))
+    with open_scan(Sample("a", phantom), model.config) as scan:
         slices = list(scan.slices)
     bands = np.stack([piece.band for piece in slices])
     truth = np.stack([piece.into_band(piece.truth) for piece in slices])
-    block = np.pad(bands, [(8, 8), (0, 0), (8, 8)])[None, None]
+    np.save(tmp_path / "scan.npy", [bscan for bscan, _ in phantom.bscans()])
+    command = "predict", "--workdir=builtin:oct", f"--out={tmp_path}/out", f"{tmp_path}/scan.npy"
+    assert main([*command, "outputs.block=true"]) == 0
+    block = np.load(tmp_path / "out/scan/block.npy")[None, None]
     few = "--int8", "synthetic={train: 2, shape: [32, 160, 176]}"
     floats, int8 = (
         exported("builtin:oct", tmp_path / name, *words).run(None, {"block": block})[0][

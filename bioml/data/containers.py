@@ -37,9 +37,11 @@ def matlab_stack(path: Path, name: str | None, resources: ExitStack) -> Stack:
 
     if matlab.matfile_version(str(path))[0] == _HDF5_VERSION:
         dataset = _hdf5_volume(path, name, resources)
-        return array_stack(dataset.shape[::-1], lambda index: dataset[index[::-1]].T, (2, 1, 0))
-    variables = matlab.loadmat(str(path), simplify_cells=True)
-    return memory_stack(_chosen(dict(_fields(variables)), name))
+        stack = array_stack(dataset.shape[::-1], lambda index: dataset[index[::-1]].T, (2, 1, 0))
+    else:
+        variables = matlab.loadmat(str(path), simplify_cells=True)
+        stack = memory_stack(_chosen(dict(_fields(variables)), name))
+    return stack._replace(usual_axes=("zxy",))  # Each page is a B-scan.
 
 
 def _hdf5_volume(path: Path, name: str | None, resources: ExitStack) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from bioml.data.formats import reader
-from bioml.data.stacks import Stack, array_stack, memory_stack
+from bioml.data.stacks import X_BEFORE_Y, Stack, array_stack, memory_stack
 from bioml.data.units import micrometres
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import AcquisitionError
@@ -103,7 +103,10 @@ def nrrd_stack(path: Path, resources: ExitStack) -> Stack:
         sizes = np.linalg.norm(np.array(header["space directions"], float), axis=1)
     units = header.get("space units") or header.get("units") or [None]
     unit_sizes = np.array([micrometres(unit) for unit in units])
-    return stack._replace(header=_geometry(path)).with_spacing(sizes, unit_sizes)
+    # ITK writes upright B-scans as xzy, and pynrrd as yzx. B-scans are seldom the more numerous.
+    upright = "yzx" if shape[0] < shape[2] else "xzy"
+    stack = stack._replace(header=_geometry(path), usual_axes=(*X_BEFORE_Y, upright))
+    return stack.with_spacing(sizes, unit_sizes)
 
 
 def detached_data(path: Path) -> Path:

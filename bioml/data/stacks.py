@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _NO_SPACING = (math.nan,) * 3
 # Writers fill in 1 mm, or 72 to 300 dpi, where they know nothing. No OCT voxel is that large.
 _PLACEHOLDER = 80  # micrometres
+X_BEFORE_Y = "xyz", "zxy"  # NIfTI and NRRD list the fastest axis first.
 
 
 class Stack(NamedTuple):
@@ -31,6 +32,7 @@ class Stack(NamedTuple):
         spacing: In micrometres along each axis of the file; nan where it does not say.
         array: The whole of it, if that is in memory.
         header: Of a NIfTI or an NRRD file, whose geometry results keep.
+        usual_axes: The names that its format gives to the axes, for the places that depth may have.
     """
 
     shape: tuple[int, ...]
@@ -39,6 +41,7 @@ class Stack(NamedTuple):
     spacing: tuple[float, ...] = _NO_SPACING
     array: np.ndarray | None = None
     header: Any = None
+    usual_axes: tuple[str, ...] = ()
 
     @property
     def file_shape(self) -> tuple[int, ...]:
@@ -157,7 +160,8 @@ def _nifti_stack(path: Path) -> Stack:
     if proxy.shape[:3] != stack.file_shape:
         return stack
     unit = micrometres(image.header.get_xyzt_units()[0])
-    return stack._replace(header=image.header).with_spacing(image.header.get_zooms()[:3], unit)
+    stack = stack._replace(header=image.header, usual_axes=X_BEFORE_Y)
+    return stack.with_spacing(image.header.get_zooms()[:3], unit)
 
 
 def _tiff_stack(path: Path, tiff: "Tiff") -> Stack:

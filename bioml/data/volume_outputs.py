@@ -1,4 +1,4 @@
-"""A volume of results, streamed out in the geometry and the format of its input."""
+"""A volume of results, streamed out in the geometry and the format of its input, or as an array."""
 
 import gzip
 from collections.abc import Iterable, Iterator
@@ -69,3 +69,17 @@ class VolumeOutput(Iterator[np.ndarray]):
         """As bytes, with the first axis fastest."""
         for plane in transposed(self._bscans, self._shape, self._order[::-1]):
             file.write(plane.astype(np.uint8).tobytes())
+
+
+class ArrayOutput(VolumeOutput):
+    """Planes of float32 that have a geometry of their own. They are written as `.npy`."""
+
+    def __init__(self, planes: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
+        super().__init__(planes, shape, "yzx")
+
+    def write(self, folder: Path, name: str) -> None:
+        header = {"descr": "<f4", "fortran_order": False, "shape": self._shape}
+        with (folder / f"{name}.npy").open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for plane in self:
+                file.write(plane.astype("<f4").tobytes())

@@ -4,11 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import nibabel
+import nrrd
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from scipy import ndimage
+from scipy import io, ndimage
 
 import bioml
 from bioml.cli import main
@@ -104,6 +105,43 @@ def test_depth_is_found_from_a_part_of_the_file(axes, step, phantom, model, monk
     monkeypatch.setattr("bioml.modalities.oct.survey._BLOCK_VOXELS", 400_000)
     form = form_of(np.einsum(f"yzx->{axes}", phantom[0][:, ::step]), model, spacing=[10, 6, 10])
     assert (form.axes, form.upwards, form.grid) == (axes, step < 0, SHAPE)
+
+
+WRITERS = {
+    "nrrd": lambda path, scan: nrrd.write(path, scan, {"encoding": "raw"}),
+    "nii": lambda path, scan: nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), path),
+    "mat": lambda path, scan: io.savemat(path, {"scan": scan}),
+}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "axes", "bscans", "columns"),
+    [
+        ("nrrd", "xyz", 48, 64),
+        ("nrrd", "xzy", 48, 64),
+        ("nrrd", "yzx", 48, 64),
+        ("nrrd", "yxz", 12, 64),
+        ("nrrd", "zxy", 48, 48),
+        ("nii", "xyz", 48, 64),
+        ("nii", "yzx", 48, 48),
+        ("mat", "zxy", 48, 48),
+        ("mat", "yxz", 48, 64),
+    ],
+)
+def test_a_formats_own_order_of_axes_does_not_mirror_the_print(
+    suffix, axes, bscans, columns, phantom, model, tmp_path
+):
+    path = tmp_path / f"scan.{suffix}"
+    WRITERS[suffix](str(path), np.einsum(f"yzx->{axes}", phantom[0][:bscans, :, :columns]))
+    assert form_of(path, model, spacing=[10, 6, 10]).axes == axes
+
+
+@pytest.mark.parametrize(
+    ("spacing", "unit"), [([0.01, 0.006, 0.01], "millimetres"), ([1e-5, 6e-6, 1e-5], "metres")]
+)
+def test_a_spacing_in_another_unit_is_refused_as_that(spacing, unit, model):
+    with pytest.raises(bioml.InputError, match=rf"in {unit}: .*spacing=\[10,6,10\]"):
+        model.adjusted({"spacing": spacing})
 
 
 @pytest.mark.parametrize("factors", [(0.5, 1, 1), (1, 0.5, 1), (1, 1, 0.5), (1, 1, 2)])
@@ -217,6 +255,19 @@ def test_the_dermal_print_survives_a_scar(rng):
     assert abs(np.corrcoef(prints.surface().ravel(), valleys)[0, 1]) < 0.2
 
 
+@pytest.mark.parametrize(("seed", "layer"), [(0, "surface"), (2, "surface"), (6, "dermis")])
+def test_the_prints_show_a_faint_phantoms_ridges(seed, layer):
+    """The second finger does not touch the glass, and the third has a mottled dermis."""
+    shape = 128, 200, 192
+    prints = Prints()
+    for bscan, _ in Phantom(seed=seed, shape=shape).bscans():
+        prints.add(Slice(bscan, *cut_band(bscan, 64), None))
+    anatomy = make_anatomy(np.random.default_rng(seed), shape, faint=True, glands=True)
+    gap = anatomy["surface"] - anatomy["glass"]
+    valleys = gap - ndimage.gaussian_filter(gap, 30)
+    assert np.corrcoef(getattr(prints, layer)().ravel(), valleys.ravel())[0, 1] > 0.7
+
+
 def test_varied_phantoms_are_new_and_the_others_keep_their_hashes(model):
     config = bioml.load_config("oct/best", {"synthetic.train": 20})
     usual = [s for s in bioml.load_samples(config) if s.split == "train"]
@@ -237,3 +288,15 @@ def test_varied_fingers_have_ducts_of_many_more_widths():
 
     usual, varied = (np.std([width(seed, own) for seed in range(30)]) for own in (False, True))
     assert varied > 1.5 * usual
+
+
+def test_varied_phantoms_have_smooth_speckle_and_stay_in_step_with_their_masks():
+    def likeness_of_rows(seed, varied):
+        phantom = Phantom(seed=seed, shape=(8, 160, 160), faint=False, varied=varied)
+        scan, mask = (np.stack(planes) for planes in zip(*phantom.bscans(), strict=True))
+        assert (scan.shape, mask.shape, scan.dtype) == (phantom.shape, phantom.shape, np.uint8)
+        steps = np.diff(scan[:, 90:].astype(float), axis=1)
+        return np.mean(steps[:, 1:] * steps[:, :-1]) / np.mean(steps**2)
+
+    assert max(likeness_of_rows(seed, False) for seed in range(4)) < 0
+    assert max(likeness_of_rows(seed, True) for seed in range(4)) > 0.2

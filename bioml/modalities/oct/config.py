@@ -1,8 +1,8 @@
 """The keys of an OCT config. The defaults are the paper's."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from bioml.data.raw import FileLayout
 from bioml.data.volumes import Axes
@@ -13,6 +13,21 @@ from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=16, le=256, multiple_of=4)]
 Micrometres = Annotated[float, Field(ge=FINEST, le=COARSEST)]
+_LARGER_UNITS = {"millimetres": 1e3, "metres": 1e6}  # in micrometres
+
+
+def _in_micrometres(sizes: Any) -> Any:
+    """Name the unit of sizes that would be right in another."""
+    if not isinstance(sizes, list | tuple) or not all(isinstance(s, float) for s in sizes):
+        return sizes
+    for name, unit in _LARGER_UNITS.items():
+        if sizes and all(FINEST <= size * unit <= COARSEST for size in sizes):
+            meant = ",".join(f"{size * unit:g}" for size in sizes)
+            raise ValueError(f"it seems to be in {name}: give micrometres, as spacing=[{meant}]")
+    return sizes
+
+
+Spacing = Annotated[tuple[Micrometres, Micrometres, Micrometres], BeforeValidator(_in_micrometres)]
 
 
 class Network(Settings):
@@ -28,11 +43,15 @@ class Band(Settings):
 
 
 class Blocks(Settings):
-    """Training blocks are `side` x depth x `side`. A share, `thin`, is blanked but for a slab."""
+    """Training blocks are `side` x depth x `side`. A share, `thin`, is blanked but for a slab.
+
+    `freeze_norm` keeps batch norm's statistics, for fine-tuning in batches too small to give them.
+    """
 
     side: Side = 80
     thin: float = Field(default=0.0, ge=0, le=1)
     cross_entropy: float = Field(default=0.0, ge=0)
+    freeze_norm: bool = False
 
 
 class Glands(Settings):
@@ -43,9 +62,10 @@ class Glands(Settings):
 
 
 class Outputs(Settings):
-    """Whether `predict` also gives the probability volume, and its fingerprints' resolution."""
+    """What `predict` also gives, and its fingerprints' resolution. `block` is the U-Net's input."""
 
     probabilities: bool = False
+    block: bool = False
     dpi: int = Field(default=500, ge=100, le=5000)
 
 
@@ -84,7 +104,7 @@ class OctConfig(RunConfig):
     file: FileLayout = FileLayout()
     adapt: bool = True
     axes: Literal["auto"] | Axes = "auto"
-    spacing: tuple[Micrometres, Micrometres, Micrometres] | None = None
+    spacing: Spacing | None = None
     synthetic: Phantoms = Phantoms()
     protocol: Folds = Folds()
     band: Band = Band()

@@ -11,10 +11,12 @@ from onnx import ModelProto
 from bioml.data.samples import Sample
 from bioml.jobs.fitted import Fitted
 from bioml.modalities.oct.config import OctConfig
+from bioml.modalities.oct.findings import THIN
 from bioml.modalities.oct.form import VOXEL
 from bioml.modalities.oct.scans import open_scan
 from bioml.modalities.oct.segment import MARGIN
-from bioml.modalities.oct.surface import ABOVE
+from bioml.modalities.oct.surface import ABOVE, ARTEFACT_ROWS, QUIET_PERCENTILE, SURFACE_SMOOTHING
+from bioml.modalities.oct.survey import EPIDERMIS, USUAL_EPIDERMIS
 from bioml.models.unet3d_onnx import unet_graph
 from bioml.models.unet3d_stream import REACH, fold_batch_norm
 from bioml.runtime.errors import InputError
@@ -30,20 +32,35 @@ def graph(config: OctConfig, model: Fitted, opset: int) -> ModelProto:
 
 
 def describe(config: OctConfig, model: Fitted) -> dict[str, str]:
-    denoising = ", and denoise it with BM3D" if config.band.bm3d else ""
+    denoising = " Denoise it with BM3D (bioml.ops.bm3d)." if config.band.bm3d else ""
+    voxels = model.states["glands"]["voxels"][0]
     return {
         "preprocessing": (
-            f"Take logarithmic levels, in voxels of {list(VOXEL)} micrometres along the B-scans, "
-            "depth and columns. In each B-scan subtract the background, and from each column cut "
-            f"{config.band.depth} rows that start {ABOVE} above the skin's surface. Scale this "
-            f"band to a mean square of 1 on the skin{denoising}. Stack the bands as (batch, 1, "
-            f"B-scan, depth, column), with {MARGIN} B-scans and columns of zeros round the scan. "
-            f"Sides must be multiples of 4. Neighbouring blocks must overlap by {2 * REACH}."
+            "`bioml predict ... outputs.block=true` writes a scan's input as block.npy: give it "
+            "two leading axes, for (batch, 1, B-scan, depth, column). It is made as follows. "
+            "1. Take logarithmic levels, of any gain, with depth running away from the scanner. "
+            f"2. Resample linearly to voxels of {list(VOXEL)} micrometres along the B-scans, depth "
+            f"and columns; but scale an epidermis outside {USUAL_EPIDERMIS.start} to "
+            f"{USUAL_EPIDERMIS[-1]} rows to {EPIDERMIS}. "
+            f"3. From each B-scan subtract its background: percentile {QUIET_PERCENTILE} of the "
+            f"rows' means. Set its first {ARTEFACT_ROWS} rows, and pixels without data, to 0. "
+            "4. In each column find the skin's surface: the steepest rise into the bright line on "
+            f"the tissue, smoothed over about {SURFACE_SMOOTHING} columns, to the nearest row. "
+            f"5. From each column cut {config.band.depth} rows that start {ABOVE} above the "
+            "surface, with 0 outside the B-scan. "
+            "6. Divide this band by its root mean square over the columns that show skin."
+            f"{denoising} "
+            f"7. Stack the bands as float32, with {MARGIN} B-scans and columns of zeros before "
+            "them, and at least as many after them, so that the sides are multiples of 4. "
+            f"A large block may be cut at multiples of 4, into parts that overlap by {2 * REACH}."
         ),
         "postprocessing": (
-            f"Threshold the probabilities ({config.glands.threshold}), and drop small components: "
-            f"a typical gland has {model.states['glands']['voxels'][0]} voxels. "
-            "Each centroid is a pore."
+            f"Threshold the probabilities ({config.glands.threshold}), and drop components, "
+            f"connected at corners, of too few voxels ({config.glands.smallest}). "
+            f"'auto' is a third of a typical gland's {voxels}, and less in proportion in a scan of "
+            f"under {THIN} B-scans. Each centroid is a pore. Its B-scan or column i in the block "
+            f"is (i - {MARGIN} + 0.5) / zoom - 0.5 in the scan, with the zoom that scan.csv gives "
+            f"for that axis. The surface is row {ABOVE}."
         ),
     }
 

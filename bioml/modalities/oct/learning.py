@@ -91,7 +91,7 @@ def forward(
     if isinstance(model, PluginUNet):
         logits, changed = model.apply(variables, values, key)
     else:
-        training = key is not None
+        training = key is not None and not settings.freeze_norm
         logits, changed = model.apply(variables, values, training=training, mutable=["batch_stats"])
     loss = dice_loss(logits, mask)
     loss += settings.cross_entropy * optax.sigmoid_binary_cross_entropy(logits, mask).mean()

@@ -9,13 +9,14 @@ from typing import IO
 import numpy as np
 
 from bioml.data.samples import Sample
-from bioml.data.volume_outputs import VolumeOutput
+from bioml.data.volume_outputs import ArrayOutput, VolumeOutput
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.job import Product, Table
 from bioml.modalities.oct.config import OctConfig
 from bioml.modalities.oct.findings import Findings
 from bioml.modalities.oct.form import Form
 from bioml.modalities.oct.scans import Slice, open_scan
+from bioml.modalities.oct.segment import unet_input, with_margin
 from bioml.modalities.oct.surface import ABOVE, restored
 from bioml.runtime.progress import log
 
@@ -38,6 +39,8 @@ def predict(config: OctConfig, model: Fitted, sample: Sample) -> Iterator[Produc
         yield "mask", volume(mask for _, mask in findings.masks(scan))
         if config.outputs.probabilities:
             yield "probabilities", volume(_unspooled(spool, form))
+    if config.outputs.block:
+        yield from _block(config, sample)
     pores = _pores(findings, form)
     yield "pores", pores
     yield "scan", _assumptions(form, config.outputs.dpi)
@@ -46,6 +49,15 @@ def predict(config: OctConfig, model: Fitted, sample: Sample) -> Iterator[Produc
     for name, image in findings.fingerprints.items():
         yield name, findings.prints.at_resolution(image, (height, width), config.outputs.dpi)
     log.info(f"{sample.name}: {len(pores.rows)} pores; {form.describe()}")
+
+
+def _block(config: OctConfig, sample: Sample) -> Iterator[Product]:
+    """What an exported U-Net takes. The scan is read again, so that memory stays bounded."""
+    with open_scan(sample, config) as scan:
+        count, _, columns = scan.shape
+        length, width = with_margin(count, columns)
+        planes = unet_input((piece.band for piece in scan.slices), count)
+        yield "block", ArrayOutput(planes, (length, config.band.depth, width))
 
 
 def _spool(file: IO[bytes], piece: Slice, probabilities: np.ndarray) -> None:
@@ -79,6 +91,7 @@ def _pores(findings: Findings, form: Form) -> Table:
 
 
 def _assumptions(form: Form, dpi: int) -> Table:
+    zooms = np.divide(form.grid, form.shape).tolist()
     facts = {
         **{f"{name}_axis": form.axes.index(name) for name in "yzx"},
         "depth_upwards": int(form.upwards),
@@ -86,5 +99,6 @@ def _assumptions(form: Form, dpi: int) -> Table:
         **{f"{name}_um": round(size, 3) for name, size in zip("yzx", form.spacing, strict=True)},
         "spacing_estimated": int(form.is_estimated),
         "dpi": dpi,
+        **{f"{name}_zoom": round(zoom, 6) for name, zoom in zip("yzx", zooms, strict=True)},
     }
     return Table(list(facts), [tuple(facts.values())])

@@ -39,12 +39,11 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
     """
     planes = peekable(bands)
     depth, width = planes.peek().shape
-    padded_width = _STEP * math.ceil((width + 2 * MARGIN) / _STEP)
-    length = 4 * math.ceil(count / 4) + 2 * MARGIN
+    length, padded_width = with_margin(count, width)
     starts, tile = _tiles(padded_width)
     streams = [_start_stream(weights, depth, tile) for _ in starts]
-    empty = np.zeros((depth, width), np.float32)
-    padded = itertools.chain([empty] * MARGIN, planes, itertools.repeat(empty))
+    empty = np.zeros((depth, padded_width), np.float32)
+    padded = itertools.chain(unet_input(planes, count), itertools.repeat(empty))
 
     def run(slab: np.ndarray, n: int) -> np.ndarray:
         columns = slab[..., starts[n] : starts[n] + tile]
@@ -53,7 +52,7 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
 
     def outputs() -> Iterator[Plane]:
         for group in chunked(padded, _PLANES_AT_ONCE):
-            slab = np.pad(group, ((0, 0), (0, 0), (MARGIN, padded_width - width - MARGIN)))
+            slab = np.stack(group)
             joined = np.empty_like(slab)
             results = on_devices(partial(run, slab), range(len(starts)))
             for start, result in zip(starts, results, strict=True):
@@ -62,6 +61,23 @@ def unet_probabilities(weights: Weights, bands: Iterable[Plane], count: int) -> 
             yield from joined[..., MARGIN : MARGIN + width]
 
     return itertools.islice(outputs(), MARGIN + LAG, MARGIN + LAG + count)
+
+
+def unet_input(bands: Iterable[Plane], count: int) -> Iterator[Plane]:
+    """`count` bands in their empty margin, which is wider at the far ends."""
+    planes = peekable(bands)
+    depth, width = planes.peek().shape
+    length, padded_width = with_margin(count, width)
+    empty = np.zeros((depth, padded_width), np.float32)
+    yield from itertools.repeat(empty, MARGIN)
+    for plane in planes:
+        yield np.pad(plane, ((0, 0), (MARGIN, padded_width - width - MARGIN)))
+    yield from itertools.repeat(empty, length - count - MARGIN)
+
+
+def with_margin(count: int, width: int) -> tuple[int, int]:
+    """The B-scans and the columns of `unet_input`."""
+    return 4 * math.ceil(count / 4) + 2 * MARGIN, _STEP * math.ceil((width + 2 * MARGIN) / _STEP)
 
 
 def by_slabs(

@@ -16,8 +16,9 @@ ABOVE = 4  # rows of a band that lie above the surface
 _COLUMNS = 8  # A-scans that are averaged into one
 ARTEFACT_ROWS = 3  # at the top, which are bright in real scans
 THICKEST_LINE = 15  # rows; what is bright for longer is tissue, not a surface
-_QUIET_PERCENTILE = 5  # of the rows' means: the empty rows above or below the finger
+QUIET_PERCENTILE = 5  # of the rows' means: the empty rows above or below the finger
 _SMOOTHED_COLUMNS = 5  # of averaged A-scans, in each of two passes over the surface
+SURFACE_SMOOTHING = _COLUMNS * _SMOOTHED_COLUMNS  # A-scans
 _STEP = 128  # B-scans are padded to multiples of this, so that few shapes are ever compiled.
 
 
@@ -85,7 +86,7 @@ def flatten(
 
     def quietest(image: Array) -> Array:
         row_means = image.mean(axis=1, where=measured)  # nan in a row without data
-        return jnp.nan_to_num(jnp.nanpercentile(row_means, _QUIET_PERCENTILE))
+        return jnp.nan_to_num(jnp.nanpercentile(row_means, QUIET_PERCENTILE))
 
     floor = quietest(coarse)
     noise = quietest(jnp.abs(coarse - floor))

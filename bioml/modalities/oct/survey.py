@@ -26,8 +26,8 @@ _SKIN_ROWS = 160
 # Of `downwardness`. On phantoms and ZJUT-EIFD, depth gives over 0.7 and other axes under 0.45.
 _PLAIN = 0.5
 _THIN = 48  # voxels: an axis this short counts the B-scans
-_EPIDERMIS = 34  # rows, to which an unusual one is scaled
-_USUAL_EPIDERMIS = range(25, 58)  # rows, as in the phantoms
+EPIDERMIS = 34  # rows, to which an unusual one is scaled
+USUAL_EPIDERMIS = range(25, 58)  # rows, as in the phantoms
 _THICK_EPIDERMIS = 40  # rows; from here on it is unusual if the speckle is stretched too
 _TRIAL_ZOOMS = 1, 0.5, 2, 0.25  # of depth, at one of which the surface must be found
 # A scale this near the networks' own is left alone. Fingers differ more than stated sizes err.
@@ -55,7 +55,7 @@ class _Skin(NamedTuple):
 
     @property
     def is_usual(self) -> bool:
-        if self.epidermis is None or self.epidermis not in _USUAL_EPIDERMIS:
+        if self.epidermis is None or self.epidermis not in USUAL_EPIDERMIS:
             return False
         return self.epidermis < _THICK_EPIDERMIS or not is_oversampled(self.dermis)
 
@@ -65,7 +65,7 @@ def survey(stack: Stack, config: OctConfig) -> Form:
     if not config.adapt:
         return _as_it_is(stack, config)
     block, depth_axis, upwards = _find_depth(stack, config.axes)
-    axes = _name_axes(stack.file_shape, depth_axis) if config.axes == "auto" else config.axes
+    axes = _name_axes(stack, depth_axis) if config.axes == "auto" else config.axes
     shape, stated = _shape_and_spacing(stack, axes, config.spacing)
     block = np.einsum(f"{axes}->yzx", block)
     if upwards:
@@ -117,7 +117,7 @@ def _find_depth(stack: Stack, axes: str) -> tuple[np.ndarray, int, bool]:
             if given not in (None, best):
                 raise AcquisitionError(
                     f"axes={axes} cannot be right, since depth runs along axis {best + 1} of 3: "
-                    f"give axes={_name_axes(stack.file_shape, best)}, or axes=auto"
+                    f"give axes={_name_axes(stack, best)}, or axes=auto"
                 )
             return block, best, scores[best] < 0
         if given in scores and unsure is None:
@@ -144,10 +144,17 @@ def _blocks(stack: Stack) -> Iterator[np.ndarray]:
         yield read_block(stack, range(first, first + taken))
 
 
-def _name_axes(shape: Sequence[int], depth_axis: int) -> str:
-    """Skin looks alike both ways. So y comes first, but for MATLAB's order and thin scans."""
-    first, second = (size for axis, size in enumerate(shape) if axis != depth_axis)
-    is_swapped = second < first and (depth_axis == 0 or second < _THIN)
+def _name_axes(stack: Stack, depth_axis: int) -> str:
+    """Skin looks alike both ways, so the shape or the format tells y from x.
+
+    To confuse them mirrors the fingerprints.
+    """
+    first, second = (size for axis, size in enumerate(stack.file_shape) if axis != depth_axis)
+    is_thin = min(first, second) < _THIN and first != second
+    usual = [axes for axes in stack.usual_axes if axes[depth_axis] == "z"]
+    if usual and not is_thin:
+        return usual[0]
+    is_swapped = second < first and (depth_axis == 0 or is_thin)
     names = ["x", "y"] if is_swapped else ["y", "x"]
     names.insert(depth_axis, "z")
     return "".join(names)
@@ -186,8 +193,8 @@ def _find_skin(sections: np.ndarray, levels: Levels, band_depth: int, first_zoom
         if skin := zoomed(first_zoom * zoom):
             found.append(skin)
             if skin.epidermis and not skin.is_usual:
-                skin = zoomed(skin.zoom * _EPIDERMIS / skin.epidermis)
-        if skin and skin.epidermis in _USUAL_EPIDERMIS:
+                skin = zoomed(skin.zoom * EPIDERMIS / skin.epidermis)
+        if skin and skin.epidermis in USUAL_EPIDERMIS:
             return skin
     if not found:
         raise AcquisitionError("no skin was found in it: give a scan of a fingertip")
