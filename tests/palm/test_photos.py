@@ -9,8 +9,9 @@ from skimage import data
 import bioml
 from bioml.data.images import as_grey, resize, to_picture
 from bioml.data.samples import Sample
+from bioml.modalities.palm import skin
 from bioml.modalities.palm.finder import hands as painting
-from bioml.modalities.palm.finder import textures
+from bioml.modalities.palm.finder import network, textures
 from bioml.modalities.palm.outline import find_hand
 from bioml.modalities.palm.quality import measure
 from bioml.modalities.palm.recipes import make_acquisition
@@ -160,16 +161,59 @@ def test_two_hands_are_refused():
         acquired(photo)
 
 
-def test_the_back_of_a_hand_has_a_low_quality():
-    palm, back = (acquired(colour_photo(2, is_back=side)[0]).quality for side in (False, True))
-    assert palm.value > 50
-    assert "turn the palm to the camera" in back.reason
+def test_the_back_of_a_hand_is_refused_or_named():
+    assert acquired(colour_photo(2, is_back=False)[0]).quality.value > 50
+    assert "the back of a hand" in acquired(colour_photo(1, is_back=True)[0]).quality.reason
+    for seed in (0, 4, 5):
+        with pytest.raises(AcquisitionError, match="the back of a hand"):
+            acquired(colour_photo(seed, is_back=True)[0])
 
 
 def test_a_palm_in_infrared_is_not_taken_for_a_back():
     veined = as_grey(colour_photo(2, is_back=True)[0])
-    factors = acquired(veined).factors
-    assert factors["no creases show: turn the palm to the camera, and focus on it"] == 1
+    assert not any("back" in defect for defect in acquired(veined).factors)
+
+
+def stripes(shape, period, turn):
+    y, x = np.indices(shape)
+    across = x * np.cos(turn) + y * np.sin(turn) + 6 * np.sin(y / 50)
+    return np.sin(2 * np.pi * across / period)
+
+
+@pytest.mark.parametrize(("seed", "period", "turn"), [(0, 14, 0.0), (2, 12, 1.0)])
+def test_stripes_are_not_taken_for_fingers(seed, period, turn):
+    image, truth = plain_hand(seed)
+    wood = np.percentile(image, 85) * (0.7 + 0.25 * stripes(image.shape, period, turn))
+    assert error_in_spans(acquired(on_background(image, wood)), truth) < 0.12
+    with pytest.raises(AcquisitionError, match="no hand found among the stripes"):
+        acquired(wood)
+
+
+def test_dust_and_overexposure_are_named(rng):
+    image, _ = plain_hand(1)
+    roi = acquired(image).value
+    for clean in (image, roi):
+        dust = ndimage.binary_dilation(rng.random(clean.shape) < 0.008, iterations=2)
+        with pytest.raises(AcquisitionError, match="specks"):
+            acquired(np.where(dust, 0, clean))
+        with pytest.raises(AcquisitionError, match="overexpose"):
+            acquired(np.minimum(1.3 * clean / np.median(roi), 1))
+
+
+def test_a_doubtful_roi_must_be_unlike_an_ear_and_a_finger(hands, monkeypatch):
+    monkeypatch.setattr(network, "as_verdict", lambda outputs: np.zeros(1))
+    roi = acquired(hands[0].source).value
+    assert skin.is_roi(roi)
+    monkeypatch.setattr(skin, "_oddness", lambda _: 0.0)
+    keys = {"synthetic.subjects": 3, "synthetic.images": 2}
+    ear, finger = (
+        bioml.load_samples(bioml.load_config(f"{modality}/demo", keys))[0].read()
+        for modality in ("ear", "vein")
+    )
+    for image in (ear**3, np.array_split(finger, 5)[2]):
+        square = resize(image, 128, 128)
+        assert skin.is_skin(square)
+        assert not skin.is_roi(square)
 
 
 def test_ridges_are_no_roi(hands):

@@ -13,8 +13,9 @@ import numpy as np
 from jaxtyping import Float
 
 from bioml.jobs.quality import Factors, ramp
+from bioml.modalities.palm.finder import clutter
 from bioml.modalities.palm.finder.network import VIEW_SIDE
-from bioml.modalities.palm.finder.search import Photo, Sighting, find_hands, look
+from bioml.modalities.palm.finder.search import Photo, Sighting, distinct, find_hands, look
 from bioml.modalities.palm.outline import CONVINCING_SUPPORT, Hand, find_hand, inscribed_circle
 from bioml.runtime.errors import AcquisitionError
 
@@ -32,10 +33,11 @@ _LEAST_TRACED_PROBABILITY = 0.9
 _MOST_TRACED_ERROR = 0.1
 _BLACK = 0.02  # grey level
 _SCANNER_BLACKNESS = 0.3  # share of the image
+_BLACK_STRIPES = 0.4  # amplitude, which bands from a scanner's lamp stay under
+_LEAST_ON_STRIPES = 0.999  # probability; what is left of them has reached 0.9987
+_CALM_AGREEMENT = 0.2
 _USUAL_ERROR = 0.03
-# Probabilities of a hand's back, and their factors. None is fatal, as a blurred palm looks alike.
-_BACK = 0.5, 0.9
-_BACK_FACTORS = 1, 0.3
+_LIKELY_BACK = 0.5  # probability
 _SKIN_REDNESS = 1.1  # red over green and blue
 _RIVAL = 0.6  # of the largest hand's span: a smaller hand is a bystander's
 _FEWEST_PIXELS = 20  # in a span, at which no crease is left
@@ -46,7 +48,7 @@ class Palm(NamedTuple):
     hand: Hand
     sighting: Sighting
     is_traced: bool  # whether the hand is the outline's
-    back: float = 0.0  # the probability that it is the back of a hand, where that can be told
+    may_be_back: bool = False  # of a hand, where that can be told
 
     @property
     def factors(self) -> Factors:
@@ -57,9 +59,7 @@ class Palm(NamedTuple):
         )
         support = min(self.hand.support / CONVINCING_SUPPORT, 1)
         size = ramp(seen.span, fatal=_FEWEST_PIXELS, perfect=_ENOUGH_PIXELS)
-        facing = float(np.interp(self.back, _BACK, _BACK_FACTORS))
         return {
-            "no creases show: turn the palm to the camera, and focus on it": facing,
             "the gaps between the fingers are unclear: open the hand": max(certainty, support),
             "the hand is too small: come closer": size,
         }
@@ -78,15 +78,17 @@ def find_palm(image: Float[np.ndarray, "h w"], colours: Colours | None = None) -
     """None if there is no hand. It raises `AcquisitionError` for two."""
     palm = _locate(image, colours)
     # In infrared a palm shows veins and few creases, as a back does.
-    if palm and colours and palm.sighting.back > _BACK[0] and _is_red(palm.sighting, colours):
-        return palm._replace(back=palm.sighting.back)
+    if palm and colours and palm.sighting.back > _LIKELY_BACK and _is_red(palm.sighting, colours):
+        return palm._replace(may_be_back=True)
     return palm
 
 
 def _locate(image: np.ndarray, colours: Colours | None) -> Palm | None:
-    traced = _trace(image)
     # A scanner hides the fingers, which leaves the aligner unsure; but it shows nothing else.
     is_scanned = bool(np.mean(image[::4, ::4] < _BLACK) > _SCANNER_BLACKNESS)
+    if clutter.has_stripes(image, _BLACK_STRIPES if is_scanned else clutter.FAINT_STRIPES):
+        return _locate_on_stripes(Photo(colours() if colours else image))
+    traced = _trace(image)
     confirmed = traced if traced and _is_confirmed(traced, is_scanned=is_scanned) else None
     if confirmed and confirmed.hand.support > CONVINCING_SUPPORT:
         is_close = confirmed.sighting.distance(_as_complex(confirmed.hand.key_points)) < _AGREEMENT
@@ -99,6 +101,22 @@ def _locate(image: np.ndarray, colours: Colours | None) -> Palm | None:
     if confirmed and _agree(found, confirmed.hand):
         return confirmed._replace(sighting=found)
     return Palm(_as_hand(found), found, is_traced=False)
+
+
+def _locate_on_stripes(photo: Photo) -> Palm | None:
+    """The outline would follow the stripes, so the networks search alone."""
+    calm = photo.filtered(clutter.without_stripes)
+    # The filter also dims fingers that run along the stripes, so the photo itself is searched too.
+    sightings = [seen for seen in find_hands(photo) if _is_in(calm, seen)] + find_hands(calm)
+    likely = [seen for seen in sightings if seen.probability > _LEAST_ON_STRIPES]
+    found = _only_hand(distinct(likely))
+    return Palm(_as_hand(found), found, is_traced=False) if found else None
+
+
+def _is_in(calm: Photo, seen: Sighting) -> bool:
+    """Whether a hand is still there without the stripes."""
+    check = look(calm, seen.points)
+    return check.probability > _LEAST_ON_STRIPES and check.distance(seen.points) < _CALM_AGREEMENT
 
 
 def _trace(image: np.ndarray) -> Palm | None:

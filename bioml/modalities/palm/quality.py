@@ -1,5 +1,6 @@
 """How good a palm's ROI is, and whether its skin shows through what the sensor adds."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ from scipy import ndimage
 
 from bioml.jobs.quality import Factors, ramp
 
+OVEREXPOSED = "overexposed, or partly blank: lower the exposure"
+
 _GRAIN, _CREASES, _LIGHT = 0.7, 2.2, 6.0  # sigmas, in pixels
 _PLACES = np.s_[4:-4:2]  # the rows and columns that are measured
 _BLACK_OFFSET = 0.02  # share of the mean added before the log, so that noise in black stays small
 _SPOT = 0.8  # usual curvatures, along the flatter axis and beyond
 _PADDING = 0.1  # of the mean brightness
 _PADDING_REACH = 9  # pixels across
+_WHITE = 0.98  # grey level
+_MOST_WHITE = 0.25  # share of the ROI
 _TINY = 1e-6
 
 
@@ -44,12 +49,20 @@ class _Curvature(NamedTuple):
 
 def assess(roi: Float[np.ndarray, "128 128"]) -> Factors:
     measures = measure(roi)
-    return {**_patterns(measures), **_capture(measures)}
+    patterns = _patterns(measures)
+    capture = _capture(measures)
+    if is_overexposed(roi):  # The rims of the white parts look like specks, but are none.
+        return {**capture, OVEREXPOSED: capture[OVEREXPOSED] * math.prod(patterns.values())}
+    return {**patterns, **capture}
 
 
 def assess_capture(roi: Float[np.ndarray, "128 128"]) -> Factors:
     """For features that can learn to see through a sensor's patterns."""
     return _capture(measure(roi))
+
+
+def is_overexposed(roi: Float[np.ndarray, "h w"]) -> bool:
+    return bool(np.mean(roi > _WHITE) > _MOST_WHITE)
 
 
 def _patterns(m: Measures) -> Factors:
@@ -75,7 +88,7 @@ def _capture(m: Measures) -> Factors:
         "partly in shadow: open the hand, and light it evenly": ramp(
             m.shadow, fatal=2.5, perfect=0.1
         ),
-        "overexposed, or partly blank: lower the exposure": ramp(m.clipped, fatal=0.8, perfect=0),
+        OVEREXPOSED: ramp(m.clipped, fatal=0.8, perfect=0),
     }
 
 

@@ -14,10 +14,12 @@ from bioml.jobs.outcome import Outcome
 from bioml.jobs.quality import Factors, ramp, rated
 from bioml.jobs.recipe import Size
 from bioml.modalities.palm import skin
+from bioml.modalities.palm.finder import clutter
 from bioml.modalities.palm.frames import picture_window
 from bioml.modalities.palm.keypoints import quarter_turn
 from bioml.modalities.palm.locating import Colours, Palm, find_palm
 from bioml.modalities.palm.outline import Hand
+from bioml.modalities.palm.quality import OVEREXPOSED, is_overexposed
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import AcquisitionError
 
@@ -26,11 +28,16 @@ _SMALLEST_SIDE = 32
 _OVERLAY_SIDE = 640
 _LANDMARKS = "left_gap", "right_gap", "top_left", "top_right", "bottom_right", "bottom_left"
 _NO_HAND = "no hand found: show a palm and its fingers' roots; for ROIs, train with roi.images=rois"
+_NO_CREASES = "no palm found: the shape is like a hand's, but it has no creases: focus on the palm"
+_BACK = "the back of a hand, or a palm whose creases do not show: turn the palm to the camera"
 _MOST_ROI_ASPECT = 1.15  # the longer side over the shorter
 _LARGEST_SURE_ROI = 320  # pixels a side; a larger square may show a small hand on a large surface
 _SKIN_GRID = 16  # points a side at which a square is checked for skin
 _LEAST_SKIN = 0.75  # share of the usual square
 _ENOUGH_SKIN = 0.97
+# Of `skin.dark_to_bright`. Backs have 1.14 at the median; a badly blurred palm had 1.24.
+_BACK_LINES = 1.21
+_PALM_LINES = 1.5
 _SURELY_BACKGROUND = 0.1  # probability of skin
 _SURELY_SKIN = 0.6, 0.93  # probabilities, between which the image fades in
 _SLIGHT_BACKGROUND = 0.1  # share of the square
@@ -62,11 +69,12 @@ def acquire(
     if palm is None:
         return Outcome(resize(image, *size))
     roi = _palm_roi(settings, image, palm)
+    factors = {**palm.factors, **_exposure(palm), **_facing(palm, roi)}
     if size != roi.shape:
         roi = _cut_skin(settings, image, palm, size)
     points = corner + np.r_[palm.hand.key_points, _corners(*_square(settings, palm.hand))]
     landmarks = {name: (x, y) for name, (y, x) in zip(_LANDMARKS, points.tolist(), strict=True)}
-    return Outcome(roi, {**palm.factors, **_exposure(palm)}, landmarks)
+    return Outcome(roi, factors, landmarks)
 
 
 def draw_roi(
@@ -125,16 +133,26 @@ def _find(settings: Roi, image: np.ndarray, colours: Colours | None) -> Palm | N
         return palm
     if may_be_roi and skin.is_spoilt_roi(image):
         return None
-    raise AcquisitionError(_NO_HAND)
+    raise AcquisitionError(_why_no_hand(image))
+
+
+def _why_no_hand(image: np.ndarray) -> str:
+    if clutter.has_stripes(image):
+        return "no hand found among the stripes: show a palm, on a plain background"
+    if clutter.has_specks(image):
+        return "no hand found among the specks or noise: show a palm, and clean the glass"
+    if is_overexposed(image):
+        return "no hand found, and much of the image is white: show a palm, and do not overexpose"
+    return _NO_HAND
 
 
 def _palm_roi(settings: Roi, image: np.ndarray, palm: Palm) -> np.ndarray:
     roi = _cut_skin(settings, image, palm, (SIZE, SIZE))
     if not skin.has_creases(roi):
         rated(_exposure(palm))  # A hidden palm has no creases either, and that is the reason.
-        raise AcquisitionError("no palm found: the shape is like a hand's, but it has no creases")
-    if palm.is_doubtful and not skin.is_roi(roi):
-        raise AcquisitionError(_NO_HAND)
+        raise AcquisitionError(OVEREXPOSED if is_overexposed(roi) else _NO_CREASES)
+    if palm.is_doubtful and not skin.is_skin(roi):
+        raise AcquisitionError(_why_no_hand(image))
     return roi
 
 
@@ -143,6 +161,13 @@ def _exposure(palm: Palm) -> Factors:
     share = np.mean(_skin_in(palm, *_square(Roi(), palm.hand)) > 0.5)
     defect = "the palm is partly hidden or outside the image: show all of it"
     return {defect: ramp(float(share), fatal=_LEAST_SKIN, perfect=_ENOUGH_SKIN)}
+
+
+def _facing(palm: Palm, roi: np.ndarray) -> Factors:
+    """The aligner also takes some palms for backs, so their creases decide."""
+    if not palm.may_be_back:
+        return {}
+    return {_BACK: ramp(skin.dark_to_bright(roi), fatal=_BACK_LINES, perfect=_PALM_LINES)}
 
 
 def _skin_in(palm: Palm, centre: np.ndarray, across: np.ndarray) -> Float[np.ndarray, "y x"]:

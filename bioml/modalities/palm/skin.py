@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 
 from bioml.data.images import resize
 from bioml.modalities.palm.finder import network
+from bioml.modalities.palm.quality import Measures, measure
 
 _LEAST_VERDICT = -2.0  # logits; real ROIs lie near 5, and photos of whole hands near -12
 _CLOSE_CALL = 3.5  # logits, within which turned and mirrored views are judged too
@@ -26,6 +27,14 @@ _MOST_ODDNESS = 0.62  # Deep creases are strong edges too, so a sure judge preva
 _PENALTY = 8  # logits, for a measure that is e times worse than usual
 _PATCH = 8  # pixels of the judge's image. A rim of one patch may be background.
 
+# Where the judge is unsure, two sums of measures tell ears and fingers from palms. Their limits
+# lie just past the real ROIs of docs/palm.md.
+_UNSURE_VERDICT = 3.3  # logits
+_DOUBT_PER_LOGIT = 0.08
+_MOST_LIKE_EAR = -0.15
+_MOST_LIKE_FINGER = 1.84
+_MEASURED_SIDE = 128
+
 # A fingerprint's ridges, too fine for the judge to see, make a peak in the spectrum.
 _USUAL_PEAK = 1.5  # its height over the trough before it
 _SPECTRUM_SIDE = 256
@@ -36,9 +45,24 @@ _BANDS_PER_OCTAVE = 3
 _LEAST_FINE_DETAIL = 5e-4  # over the brightness
 _MOST_FINE_TO_COARSE = 1.5  # Sensor noise has more.
 
+# Creases are dark lines across the hand. The tendons of its back make as many bright ones.
+_CREASE_SIGMAS = 1.5, 4.5  # pixels, across a line and along it
+
 
 def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
     """Whether the whole image is a ready-made ROI."""
+    verdict, needed = _judged(image)
+    return verdict > needed and not _is_ear_or_finger(image, verdict)
+
+
+def is_skin(roi: Float[np.ndarray, "h w"]) -> bool:
+    """Whether a square that was cut from a hand's shape shows a palm's skin."""
+    verdict, needed = _judged(roi)
+    return verdict > needed
+
+
+def _judged(image: np.ndarray) -> tuple[float, float]:
+    """The judge's verdict, and the one that an image as odd as this needs."""
     small = _shrunk(image)
     inner = np.asarray(small)[_PATCH:-_PATCH, _PATCH:-_PATCH]
     oddness = min(_oddness(inner), _MOST_ODDNESS)
@@ -47,7 +71,7 @@ def is_roi(image: Float[np.ndarray, "h w"]) -> bool:
     verdict = _verdict([np.asarray(network.as_input(small))])
     if abs(verdict - needed) < _CLOSE_CALL:
         verdict = _turned_verdict(small)
-    return bool(verdict > needed)
+    return verdict, float(needed)
 
 
 def is_spoilt_roi(image: Float[np.ndarray, "h w"]) -> bool:
@@ -55,13 +79,13 @@ def is_spoilt_roi(image: Float[np.ndarray, "h w"]) -> bool:
 
     A ROI's rim may hold the thumb's folds, or the black with which an extractor pads a photo.
     """
-    black = ndimage.binary_dilation(image < _BLACK * image.mean(), iterations=_PADDING_EDGE)
+    black = _padding(image)
     if black.mean() > _MOST_PADDING or _spectral_peak(image) > _USUAL_PEAK:
         return False
     filled = np.where(black, np.median(image), image)
     rows, columns = (slice(rim, -rim) for rim in np.array(image.shape) // _RIMS_PER_SIDE)
     middle, whole = (_turned_verdict(_shrunk(part)) for part in (image[rows, columns], filled))
-    return middle > _SURE_VERDICT and whole > _LEAST_VERDICT
+    return middle > _SURE_VERDICT and whole > _LEAST_VERDICT and not _is_ear_or_finger(image, whole)
 
 
 def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
@@ -72,6 +96,37 @@ def has_creases(roi: Float[np.ndarray, "128 128"]) -> bool:
     fine = _median_deviation(sharp - soft)
     coarse = _median_deviation(soft - softer)
     return bool(_LEAST_FINE_DETAIL * softer.mean() < fine < _MOST_FINE_TO_COARSE * coarse)
+
+
+def dark_to_bright(roi: Float[np.ndarray, "128 128"]) -> float:
+    """How much stronger its darkest level lines are than its brightest."""
+    logarithm = np.log(roi + 0.02 * roi.mean())
+    lines = ndimage.gaussian_filter(logarithm, _CREASE_SIGMAS, order=(2, 0), mode="nearest")
+    bright, dark = np.percentile(lines[8:-8, 8:-8], [2, 98])
+    return float(dark / max(-bright, 1e-9))
+
+
+def _is_ear_or_finger(image: np.ndarray, verdict: float) -> bool:
+    if verdict > _UNSURE_VERDICT:
+        return False
+    padding = _padding(image)
+    filled = np.where(padding, np.median(image), image) if padding.any() else image
+    excess = _excess(measure(resize(filled, _MEASURED_SIDE, _MEASURED_SIDE)))
+    needed = excess / _DOUBT_PER_LOGIT
+    # The verdict at hand may be of one view alone, so a refusal also takes that of all four.
+    return verdict < needed and _turned_verdict(_shrunk(image)) < needed
+
+
+def _excess(m: Measures) -> float:
+    """An ear has deep shadows and smooth folds. A finger is faint, and its lines run along it."""
+    like_ear = m.shadow + 0.2 * (m.contrast + m.shading) - 30 * m.spots - 0.1 * m.noise
+    like_finger = m.square - 0.3 * m.contrast
+    return float(max(like_ear - _MOST_LIKE_EAR, like_finger - _MOST_LIKE_FINGER))
+
+
+def _padding(image: np.ndarray) -> np.ndarray:
+    black = image < _BLACK * image.mean()
+    return ndimage.binary_dilation(black, iterations=_PADDING_EDGE) if black.any() else black
 
 
 def _shrunk(image: np.ndarray) -> Image.Image:

@@ -3,7 +3,8 @@
 Here points are x + iy from the picture's corner, so that a pose is a complex product.
 """
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from bioml.modalities.palm.finder.network import CELL, PALM_CENTRE, VIEW_POINTS,
 _VIEW_SPAN = abs(VIEW_POINTS[1] - VIEW_POINTS[0])
 _SAMPLED_SPAN = 1.2 * _VIEW_SPAN  # pixels, in the copy that views are cut from
 _WORKING_SIDE = 1280  # A larger photo is shrunk to within this.
+_FILTERED_SIDE = 640
 # The mean sides of the spotter's copies. In the last, a hand may be a tenth of the photo long.
 _LEVELS = 17, 24, 34, 48, 68, 96, 136, 192, 272
 _LEAST_SPOT = 0.005  # probability
@@ -80,6 +82,14 @@ class Photo:
         self._picture = Image.fromarray(pixels).reduce(self._reduction)
         self._size = np.array(pixels.shape[1::-1])
 
+    def filtered(self, change: Callable[[Image.Image], Image.Image]) -> "Photo":
+        """The same photo, reduced and then changed."""
+        factor = -(-max(self._picture.size) // _FILTERED_SIDE)
+        photo = copy.copy(self)
+        photo._reduction *= factor
+        photo._picture = change(self._picture.reduce(factor))
+        return photo
+
     def shrunk(self, zoom: float) -> tuple[Image.Image, Float[np.ndarray, "2"]]:
         """A copy in RGBA, and its exact zoom across and down."""
         size = np.maximum(np.round(zoom * self._size), 1).astype(int)
@@ -133,10 +143,15 @@ def find_hands(photo: Photo, guesses: Sequence[np.ndarray] = ()) -> list[Sightin
             continue
         if found := _settle(photo, points):
             settled.append(found)
+    return [_averaged(photo, found.points) for found in distinct(settled)]
+
+
+def distinct(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """The best sighting of each hand, and the likeliest first."""
     hands: list[Sighting] = []
-    for found in sorted(settled, key=lambda found: found.error / found.probability):
+    for found in sorted(sightings, key=lambda found: found.error / found.probability):
         if not any(_overlap(found.points, hand.points) for hand in hands):
-            hands.append(_averaged(photo, found.points))
+            hands.append(found)
     return hands
 
 
