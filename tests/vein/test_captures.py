@@ -148,3 +148,11 @@ def test_a_squeezed_roi_is_still_a_finger(pairs):
     roi = acquire(Finger(method="edges"), {}, pairs[0][0], SHAPE).value[0, 8:-8, 8:-8]
     square = acquire(Finger(method="none"), {}, resize(roi, 128, 128), SHAPE).value
     assert np.corrcoef(square[0].ravel(), resize(roi, *SHAPE).ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("degrees", [42, -45, 50])
+def test_a_tilted_finger_is_refused_as_such(degrees, rng):
+    image = as_grey(render_finger(make_identity(rng), rng)[0])
+    tilted = ndimage.rotate(image, degrees, reshape=False, order=1)
+    with pytest.raises(AcquisitionError, match=r"tilted by (3[4-9]|4[0-5]) degrees"):
+        acquire(Finger(), {}, tilted, SHAPE)

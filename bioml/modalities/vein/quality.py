@@ -39,6 +39,9 @@ _INNER_EDGE = 1.5  # the same for its steepest steps
 _MOST_TEXTURE_WITH_EDGES = 0.42
 _INNER_EDGE_COST = 0.3  # A dim side is forgiven if the inside is smooth.
 _LEAST_OUTLINE = 0.2  # the share of a side that is plain, less that cost
+_TILT_SIDE = 64  # pixels
+_MOST_TILT = 15  # degrees
+_LEAST_PARALLEL = 0.45  # how far the edges run one way, from 0 to 1
 # In a stubby ROI. Skin in reflected light has more grain, and its creases are taken for dirt.
 _MEASURED_AT = 96, 160
 _MOST_SQUARE_GRAIN = 1e-3
@@ -133,6 +136,21 @@ def require_finger(frame: Frame) -> None:
         raise AcquisitionError(
             "no finger: its two edges are broken, or no plainer than what lies between them, "
             "as in a hand, a palm or an ear"
+        )
+
+
+def require_straight(image: Float[np.ndarray, "h w"]) -> None:
+    """For an image in which no finger was found: its edges may all run at a slant."""
+    shape = np.ceil(np.multiply(image.shape, _TILT_SIDE / max(image.shape)))
+    small = np.sqrt(np.maximum(resize(image, *np.maximum(shape, 2)), 0))
+    down, right = np.gradient(ndimage.gaussian_filter(small, 1))
+    # Squared, a direction is the same from either side of its edge.
+    edges = np.outer(*map(np.hanning, small.shape)) * (right + 1j * down) ** 2
+    tilt = abs(np.degrees(np.angle(edges.sum() ** 2)) / 4)  # from the nearer axis
+    if tilt > _MOST_TILT and abs(edges.sum()) > _LEAST_PARALLEL * abs(edges).sum():
+        raise AcquisitionError(
+            f"no finger lies level or upright: what is in view is tilted by {tilt:.0f} degrees, "
+            "so lay the finger along the image's side"
         )
 
 

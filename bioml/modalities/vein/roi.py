@@ -23,8 +23,10 @@ from bioml.modalities.vein.quality import (
     pose_factors,
     require_finger,
     require_finger_roi,
+    require_straight,
 )
 from bioml.runtime.compiling import tuned_jit
+from bioml.runtime.errors import AcquisitionError
 
 HEIGHT = 96
 WIDTH = 160
@@ -43,8 +45,7 @@ def acquire(settings: Finger, state: State, image: Float[np.ndarray, "h w"], siz
         check_picture(image)
         require_finger_roi(image)
         return Outcome(np.stack([resize(_level(image), *size), np.ones(size, np.float32)]))
-    frame = level_frame(image)
-    require_finger(frame)
+    frame = _finger_frame(image)
     sides = _find_sides(settings, frame, state)[0]
     roi, corners = _straighten(frame, sides, settings.unroll, size)
     landmarks = {name: frame.in_raw_image(*c) for name, c in zip(_CORNERS, corners, strict=True)}
@@ -100,6 +101,17 @@ def show_roi(roi: Float[np.ndarray, "2 96 160"]) -> np.ndarray:
     ratio = (grey + 0.01) / (ndimage.gaussian_filter(grey, 8) + 0.01) - 1
     scale = 8 * np.median(np.abs(ratio)) + 1e-3
     return to_picture(valid * (0.5 + ratio / scale))
+
+
+def _finger_frame(image: np.ndarray) -> Frame:
+    try:
+        frame = level_frame(image)
+        require_finger(frame)
+    except AcquisitionError:
+        check_picture(image)
+        require_straight(image)
+        raise
+    return frame
 
 
 def _level(roi: np.ndarray) -> np.ndarray:
