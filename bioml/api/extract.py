@@ -1,4 +1,4 @@
-"""A matcher's ROIs and templates as files, with a manifest that loads as data."""
+"""ROIs, and a matcher's templates, as files, with a manifest that loads as data."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,7 +40,11 @@ def extract(
         model.require_data()
     trained = model.config
     model = model.adjusted(overrides)
-    _ = model.comparison
+    classifies = model.config.JOB == "classify"
+    if not classifies:
+        _ = model.comparison
+    elif size:
+        raise InputError("a print is written at its own resolution: leave out --size")
     rows, columns = size or model.recipe.acquisition.shape[:2]
     if size and not all(_SMALLEST_SIDE <= side <= _LARGEST_SIDE for side in size):
         raise InputError(
@@ -60,7 +64,8 @@ def extract(
     with output.locked():
         failures = _extract(model, samples, (rows, columns), names, output, inputs)
     log_some(described(failures))
-    log.info(f"Wrote {len(samples) - len(failures)} of {len(samples)} ROIs and templates to {out}")
+    written = "ROIs" if classifies else "ROIs and templates"
+    log.info(f"Wrote {len(samples) - len(failures)} of {len(samples)} {written} to {out}")
     return {sample.name: reason for sample, reason in failures.items()}
 
 
@@ -80,7 +85,7 @@ def _extract(
 
         def save(done: tuple[Sample, Outcome, Outcome]) -> None:
             sample, roi, _ = done
-            write_png(scratch / names[sample], _picture(acquisition.image(roi.value)))
+            write_png(scratch / names[sample], _picture(model, sample, roi))
 
         with _Stack(scratch / "rois.npy") as rois, _Stack(scratch / "templates.npy") as templates:
             for chunk in _chunks(model, samples, size):
@@ -91,7 +96,8 @@ def _extract(
                         continue
                     usable.append((sample, roi, template))
                     rois.append(acquisition.image(roi.value))
-                    templates.append(template.value)
+                    if model.recipe.comparison:
+                        templates.append(template.value)
                     file = output.folder / names[sample]
                     kept.append(
                         replace(
@@ -117,7 +123,10 @@ def _extract(
 def _chunks(
     model: Model, samples: Sequence[Sample], size: Size
 ) -> Iterator[Iterator[tuple[Sample, Outcome, Outcome]]]:
-    """Each sample, its ROI at that size, and its template, which is always of the usual ROI."""
+    """Each sample, its ROI at that size, and its template, which is always of the usual ROI.
+
+    A classifier makes no template, so the ROI stands in for it.
+    """
     recipe = model.recipe
     sized = replace(recipe, acquisition=recipe.acquisition.at_size(size))
     step = min(_MOST_AT_ONCE, _PIXELS_AT_ONCE // (size[0] * size[1]))
@@ -125,7 +134,8 @@ def _chunks(
         chunk = samples[start : start + step]
         cache = Cache()  # At the usual size, each ROI is then found once.
         rois = list(Extractor(sized, model.fitted, cache).outcomes(chunk, 0))
-        templates = Extractor(recipe, model.fitted, cache).outcomes(chunk)
+        usual = Extractor(recipe, model.fitted, cache)
+        templates = usual.outcomes(chunk) if recipe.comparison else rois
         yield zip(chunk, rois, templates, strict=True)
 
 
@@ -133,6 +143,7 @@ class _Stack:
     """A `.npy` file that grows by one row at a time. NumPy leaves room in the header for that."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._file = path.open("wb")
         self._header: dict[str, Any] = {}
 
@@ -154,11 +165,19 @@ class _Stack:
             if self._header:
                 self._file.seek(0)
                 np.lib.format.write_array_header_1_0(self._file, self._header)
+        if not self._header:
+            self._path.unlink()
 
 
-def _picture(image: np.ndarray) -> np.ndarray:
-    """Only what a mask has cut away is black."""
-    return np.maximum(to_picture(image), image > 0)
+def _picture(model: Model, sample: Sample, roi: Outcome) -> np.ndarray:
+    acquisition = model.recipe.acquisition
+    if model.recipe.comparison:
+        image = acquisition.image(roi.value)
+        return np.maximum(to_picture(image), image > 0)  # Only what a mask has cut away is black.
+    # A print's field is no image, so the upright print that it was computed from is written.
+    if sample.is_roi:
+        return to_picture(acquisition.read(sample))
+    return acquisition.pictures({}, sample)["roi"]
 
 
 def _cells(sample: Sample, outcome: Outcome) -> dict[str, object]:

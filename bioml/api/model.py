@@ -385,7 +385,8 @@ class Model:
         if not self.recipe.stages:
             raise self._not_a_matcher()
         if not self.recipe.comparison:
-            return np.zeros(acquisition.shape, np.uint8)
+            is_pixels = acquisition.shape[-1] == 1  # If not, it is a print's field.
+            return np.zeros(acquisition.shape, np.uint8 if is_pixels else np.float16)
         return behaviour.example_rois(acquisition)[0]
 
     @cached_property

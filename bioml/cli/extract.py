@@ -1,4 +1,4 @@
-"""Write a matcher's ROIs and templates, with a manifest."""
+"""Write ROIs and a matcher's templates, with a manifest."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -152,6 +152,24 @@ def test_two_prints_are_refused(axis, gap, model, prints):
     assert [found.reason for found in model.qualities(pairs)] == [quality.SEVERAL] * 2
 
 
+def test_a_faint_second_print_is_named(model, prints):
+    sheet = np.full((500, 900), 240, np.uint8)
+    sheet[50:370, 30:350] = prints[1]
+    sheet[100:420, 500:820] = 171 + 0.3 * prints[3]
+    assert model.qualities([sheet]) == [(0, quality.SEVERAL)]
+
+
+@pytest.mark.parametrize(("lower", "quarter_turns"), [(1, 1), (1, 2), (2, 2)])
+def test_overlaid_prints_are_refused(lower, quarter_turns, model, prints):
+    overlaid = as_grey(prints[lower]) * np.rot90(as_grey(prints[3]), quarter_turns)
+    assert model.qualities([overlaid]) == [(0, quality.OVERLAID)]
+
+
+def test_half_a_print_is_refused(model, prints):
+    halves = [half for pixels in prints[1:] for half in (pixels[:, :140], pixels[:, -140:])]
+    assert model.qualities(halves) == [(0, quality.PARTIAL)] * 6
+
+
 def test_what_is_no_print_is_refused_as_such(model, rng):
     drawn = [X, X + Y, np.hypot(X, Y), Y + 40 * np.sin(X / 100 + 1.5)]
     images = [0.5 + 0.4 * np.sin(phase / 1.2) for phase in drawn]

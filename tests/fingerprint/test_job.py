@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bioml import load_config
+from bioml import load, load_config, load_samples
 from bioml.api import runs
 from bioml.api.experiments import experiment_on
 from bioml.api.train import train
@@ -14,7 +14,7 @@ from bioml.jobs.outcome import Processed
 from bioml.modalities.fingerprint.protocols import with_label_noise
 from bioml.modalities.fingerprint.synthetic import Print
 from bioml.runtime.errors import InputError
-from tests.support import evaluate, predict
+from tests.support import command, evaluate, predict
 
 BUILTIN = "builtin:fingerprint"
 SMALL = {
@@ -45,6 +45,31 @@ def test_the_shipped_model_is_small_and_classifies_unseen_prints(data, tmp_path)
     metrics = evaluate(BUILTIN, data, tmp_path)
     assert metrics["counts"]["images"] == 20
     assert metrics["accuracy"] >= 0.8
+
+
+def test_extract_writes_upright_prints_that_load_again(data, tmp_path):
+    model = load(BUILTIN)
+    prints = load_samples(model.adjusted(data).config)[:5]
+    lines = ["path,label,split"]
+    for n, sample in enumerate(prints):
+        Image.fromarray(sample.pixels()).rotate(50 * n, expand=True).save(tmp_path / f"{n}.png")
+        lines.append(f"{n}.png,{sample.label},{'test' if n else 'train'}")
+    (tmp_path / "turned.csv").write_text("\n".join(lines))
+    extract = "extract", "--workdir", BUILTIN, "--data", tmp_path / "turned.csv", "--out"
+    assert command(*extract, tmp_path / "out") == 0
+    assert command(*extract, tmp_path / "sized", "--size", "64") == 2
+    sources = [tmp_path / f"{n}.png" for n in range(5)]
+    fields = np.load(tmp_path / "out/rois.npy")
+    np.testing.assert_array_equal(fields, model.rois(sources))
+    assert not (tmp_path / "out/templates.npy").exists()
+    rows = read(tmp_path / "out/manifest.csv")
+    assert [float(row["quality"]) for row in rows] == [q.value for q in model.qualities(sources)]
+    again = load_samples(model.adjusted({"data": str(tmp_path / "out/manifest.csv")}).config)
+    assert [s.label for s in again] == list("ATLRW")
+    assert [s.split for s in again] == ["train"] + ["test"] * 4
+    assert np.abs(model.rois(again) - fields).mean() < 0.01
+    with pytest.raises(InputError, match="float16"):
+        model.apply(model.state, fields[0].astype(np.uint8))
 
 
 def test_a_mirror_swaps_loops_and_size_and_margins_change_nothing(tmp_path):

@@ -21,7 +21,7 @@ from bioml.modalities.fingerprint.protocols import (
     with_label_noise,
     with_letters,
 )
-from bioml.modalities.fingerprint.roi import acquire, draw_overlay
+from bioml.modalities.fingerprint.roi import acquire, draw_overlay, ready_made
 from bioml.runtime.progress import log
 
 _MOST_EXPLAINED = 200  # prints, as in the paper
@@ -50,7 +50,8 @@ class FingerprintExperiment(ClassExperiment):
 
     def draw(self, sample: Sample) -> np.ndarray:
         image = sample.read()
-        return draw_overlay(image, acquire(self.config, image))
+        prepare = ready_made if sample.is_roi else acquire
+        return draw_overlay(image, prepare(self.config, image))
 
     def checkpoints_for(self, split: Split, workdir: Path) -> Path:
         """They stay in the run, so an evaluation resumes where it stopped."""

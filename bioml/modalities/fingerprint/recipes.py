@@ -11,12 +11,20 @@ import numpy as np
 from jax import Array
 
 from bioml import ops
+from bioml.data.images import to_picture
 from bioml.data.pictures import Pictures
 from bioml.jobs.fitted import State
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.recipe import Acquisition, Recipe, Size, Stage, TrainingSet
 from bioml.modalities.fingerprint.config import FingerprintConfig, Network, Scan
-from bioml.modalities.fingerprint.roi import FIELD, acquire, draw_overlay, fixed_crops, mirror
+from bioml.modalities.fingerprint.roi import (
+    FIELD,
+    acquire,
+    fixed_crops,
+    mirror,
+    ready_made,
+    set_upright,
+)
 from bioml.models.adapter import Adapter, Variables
 from bioml.models.capsules import CapsFingerNet, MatrixCapsules
 from bioml.models.classifiers import FieldNet, Prediction, ResidualNet
@@ -111,7 +119,7 @@ def make_recipe(config: FingerprintConfig) -> Recipe:
         Stage("network", views, _logits, fit=fit_network, tuned=not config.plugged, batch=1),
         Stage("calibration", Settings(), _probabilities, fit=fit_temperature),
     )
-    return Recipe(Acquisition(config, _acquire, _draw, shape), stages)
+    return Recipe(Acquisition(config, _acquire, _draw, shape, ready_made=_ready_made), stages)
 
 
 def mirrored_order(names: tuple[str, ...]) -> np.ndarray:
@@ -135,8 +143,12 @@ def _acquire(config: FingerprintConfig, _: State, image: np.ndarray, size: Size)
     return acquire(config, image)
 
 
+def _ready_made(config: FingerprintConfig, image: np.ndarray, size: Size) -> Outcome:
+    return ready_made(config, image)
+
+
 def _draw(config: FingerprintConfig, _: State, image: np.ndarray) -> Pictures:
-    return {"overlay": draw_overlay(image, acquire(config, image))}
+    return {"roi": to_picture(set_upright(image).frame.pixels)}
 
 
 def _logits(settings: Views, state: State, prepared: Array) -> dict[str, Array]:

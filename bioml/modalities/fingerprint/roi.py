@@ -16,6 +16,7 @@ from bioml.modalities.fingerprint import compass
 from bioml.modalities.fingerprint.config import FingerprintConfig, Scan
 from bioml.modalities.fingerprint.finder import find_print, within
 from bioml.modalities.fingerprint.framing import Frame, between_margins, cut_out, resampled, square
+from bioml.modalities.fingerprint.overlap import crossed_share
 from bioml.modalities.fingerprint.quality import print_factors, require_one_print
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.errors import AcquisitionError
@@ -41,7 +42,19 @@ class Upright(NamedTuple):
 
 def acquire(config: FingerprintConfig, image: Float[np.ndarray, "h w"]) -> Outcome:
     """Its value is a float16 field of shape `FIELD`, or eight-bit pixels as (side, side, 1)."""
-    frame, field, factors = set_upright(image)
+    return _prepared(config, set_upright(image))
+
+
+def ready_made(config: FingerprintConfig, image: Float[np.ndarray, "h w"]) -> Outcome:
+    """For a print that is upright and framed already."""
+    if image.min() == image.max():
+        raise AcquisitionError("no fingerprint: the image is blank")
+    frame = Frame(image, outline=np.zeros(0, complex), origin=0j)
+    return _prepared(config, Upright(frame, _field(image), {}))
+
+
+def _prepared(config: FingerprintConfig, upright: Upright) -> Outcome:
+    frame, field, factors = upright
     corners = [(float(corner.real), float(corner.imag)) for corner in frame.corners]
     landmarks = dict(zip(_CORNERS, corners, strict=True))
     if config.network.kind == "field":
@@ -61,8 +74,9 @@ def set_upright(image: Float[np.ndarray, "h w"]) -> Upright:
     frame = between_margins(image, region) or cut_out(image, region, 0.0)
     field = _field(frame.pixels)
     bearing = compass.take_bearing(_flow(frame, field))
-    require_one_print(region, bearing)
-    factors = print_factors(region, bearing)
+    crossed = crossed_share(frame, region.period)
+    require_one_print(region, bearing, crossed)
+    factors = print_factors(region, bearing, crossed)
     quarters = round(bearing.turn / (np.pi / 2))
     if abs(bearing.turn - quarters * np.pi / 2) > _MOST_TILT:
         frame = cut_out(image, region, bearing.turn)
