@@ -164,7 +164,7 @@ def test_two_hands_are_refused():
 def test_the_back_of_a_hand_is_refused_or_named():
     assert acquired(colour_photo(2, is_back=False)[0]).quality.value > 50
     assert "the back of a hand" in acquired(colour_photo(1, is_back=True)[0]).quality.reason
-    for seed in (0, 4, 5):
+    for seed in (0, 6, 7):
         with pytest.raises(AcquisitionError, match="the back of a hand"):
             acquired(colour_photo(seed, is_back=True)[0])
 

@@ -48,6 +48,7 @@ class Palm(NamedTuple):
     hand: Hand
     sighting: Sighting
     is_traced: bool  # whether the hand is the outline's
+    is_on_stripes: bool = False
     may_be_back: bool = False  # of a hand, where that can be told
 
     @property
@@ -77,8 +78,10 @@ class Palm(NamedTuple):
 def find_palm(image: Float[np.ndarray, "h w"], colours: Colours | None = None) -> Palm | None:
     """None if there is no hand. It raises `AcquisitionError` for two."""
     palm = _locate(image, colours)
+    if not palm or palm.is_on_stripes:  # Filtering them out dims the creases too.
+        return palm
     # In infrared a palm shows veins and few creases, as a back does.
-    if palm and colours and palm.sighting.back > _LIKELY_BACK and _is_red(palm.sighting, colours):
+    if colours and palm.sighting.back > _LIKELY_BACK and _is_red(palm.sighting, colours):
         return palm._replace(may_be_back=True)
     return palm
 
@@ -110,7 +113,7 @@ def _locate_on_stripes(photo: Photo) -> Palm | None:
     sightings = [seen for seen in find_hands(photo) if _is_in(calm, seen)] + find_hands(calm)
     likely = [seen for seen in sightings if seen.probability > _LEAST_ON_STRIPES]
     found = _only_hand(distinct(likely))
-    return Palm(_as_hand(found), found, is_traced=False) if found else None
+    return Palm(_as_hand(found), found, is_traced=False, is_on_stripes=True) if found else None
 
 
 def _is_in(calm: Photo, seen: Sighting) -> bool:

@@ -9,6 +9,7 @@ from pydantic import Field
 from scipy import ndimage
 
 from bioml.data.images import resize, to_picture
+from bioml.jobs.bands import without_bands
 from bioml.jobs.fitted import State
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.quality import Factors, ramp, rated
@@ -151,6 +152,9 @@ def _palm_roi(settings: Roi, image: np.ndarray, palm: Palm) -> np.ndarray:
     if not skin.has_creases(roi):
         rated(_exposure(palm))  # A hidden palm has no creases either, and that is the reason.
         raise AcquisitionError(OVEREXPOSED if is_overexposed(roi) else _NO_CREASES)
+    # The stripes may be a lamp's bands, which lie on the palm too.
+    if palm.is_on_stripes and not skin.is_skin(without_bands(roi)):
+        raise AcquisitionError(_why_no_hand(image))
     if palm.is_doubtful and not skin.is_skin(roi):
         raise AcquisitionError(_why_no_hand(image))
     return roi
@@ -167,7 +171,8 @@ def _facing(palm: Palm, roi: np.ndarray) -> Factors:
     """The aligner also takes some palms for backs, so their creases decide."""
     if not palm.may_be_back:
         return {}
-    return {_BACK: ramp(skin.dark_to_bright(roi), fatal=_BACK_LINES, perfect=_PALM_LINES)}
+    lines = skin.dark_to_bright(without_bands(roi))
+    return {_BACK: ramp(lines, fatal=_BACK_LINES, perfect=_PALM_LINES)}
 
 
 def _skin_in(palm: Palm, centre: np.ndarray, across: np.ndarray) -> Float[np.ndarray, "y x"]:
