@@ -1,5 +1,6 @@
 import csv
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from bioml.jobs.fitted import Fitted
 from bioml.jobs.match.config import Synthetic
 from bioml.jobs.match.shipped import shipped_calibration
 from bioml.modalities.vein.config import Finger
+from bioml.modalities.vein.frame import level_frame
 from bioml.modalities.vein.roi import SHAPE, acquire, finger_mask
+from bioml.modalities.vein.sparse import segment, sides_of
 from bioml.modalities.vein.synthetic import Sensor, make_identity, render_finger, synthesize
 from bioml.runtime.errors import AcquisitionError, InputError
 from tests.support import evaluate
@@ -127,6 +130,31 @@ def test_sr_ls_learns_without_masks_and_beats_sobel(run, folder, tmp_path):
     report = (tmp_path / "sr-ls/report.html").read_text()
     assert all(name in report for name in ("coarse-mask", "contour", "bias-field", "veins"))
     assert "dice" not in evaluate(run, out=tmp_path / "bare")
+
+
+def test_sr_ls_ends_at_its_cleaned_level_set():
+    finger = np.zeros((128, 160), bool)
+    finger[40:90, :140] = True
+    mask = finger.copy()
+    mask[55:70, 60:80] = False  # a joint
+    mask[:20] = True  # a neighbour
+    mask[20:40, 30:36] = True  # a bridge to it
+    mask[90:120, :25] = True  # the housing
+    top, bottom = sides_of(mask)
+    assert (top[:140] == 39.5).all()
+    assert (bottom[25:140] == 89.5).all()
+    assert (bottom[:25] <= 92.5).all()
+    assert (top[140:] == bottom[140:]).all()
+    assert np.ptp(sides_of(np.zeros_like(mask))) == 0
+
+
+def test_only_stored_runs_are_guided_by_the_edge_finder(run, folder):
+    model = bioml.load(run)
+    frame = level_frame(np.asarray(Image.open(folder / "18.png"), np.float32) / 255)
+    sides, steps = segment(model.config.finger, model.fitted.states["acquisition"], frame)
+    assert (sides == sides_of(steps.refined)).all()
+    stored = bioml.load(Path(__file__).parents[1] / "stored/format-1/vein-sr-ls")
+    assert (stored.config.finger.guided, model.config.finger.guided) == (True, False)
 
 
 def test_masks_alone_are_judged_and_their_figures_follow_from_predict(run, folder, tmp_path):

@@ -25,10 +25,14 @@ class LevelSet(Settings):
 
 
 class Finger(Settings):
-    """`unroll` is the angle, each way from the middle, of a cylinder that the ROI lays flat."""
+    """`unroll` is the angle, each way from the middle, of a cylinder that the ROI lays flat.
+
+    If `guided`, SR-LS's contour is traced along the two lines that `edges` finds.
+    """
 
     method: Literal["sr-ls", "sobel", "edges", "none"] = "sr-ls"
     unroll: float = Field(default=0.0, ge=0, le=85)
+    guided: bool = False
     sparse: SparseCoding = SparseCoding()
     level_set: LevelSet = LevelSet()
 
@@ -89,7 +93,7 @@ class VeinConfig(MatchConfig):
         ignored = super().ignored_keys() | because(f"features is {self.features}", *unused)
         method = f"finger.method is {self.finger.method}"
         if self.finger.method != "sr-ls":
-            ignored |= because(method, "finger.sparse", "finger.level_set")
+            ignored |= because(method, "finger.guided", "finger.sparse", "finger.level_set")
         if self.finger.method == "none":
             ignored |= because(method, "finger.unroll")
         return ignored

@@ -1,6 +1,5 @@
 """From a raw image to the finger's mask, and to a region of interest (ROI) in a normal pose."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -120,8 +119,7 @@ def _level(roi: np.ndarray) -> np.ndarray:
 
 def _find_sides(settings: Finger, frame: Frame, state: State) -> tuple[Sides, sparse.Steps | None]:
     if settings.method == "sr-ls":
-        steps = jax.device_get(sparse.segment(settings, state, frame.canvas, frame.edges))
-        return steps.sides, steps
+        return sparse.segment(settings, state, frame)
     if settings.method == "edges":
         return frame.outline, None
     # The paper's baseline: in each column, the strongest edges above and below the middle.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 from scipy import ndimage
 
 from bioml import ops
@@ -17,8 +17,9 @@ from bioml.data.samples import Sample
 from bioml.jobs.fitted import State
 from bioml.jobs.recipe import TrainingSet
 from bioml.modalities.vein.config import Finger
-from bioml.modalities.vein.frame import level_frame
-from bioml.modalities.vein.outline import CANVAS, Edges, trace
+from bioml.modalities.vein.frame import Frame, level_frame
+from bioml.modalities.vein.outline import CANVAS, COLUMNS, ROWS, trace
+from bioml.modalities.vein.quality import Sides
 from bioml.runtime.compiling import tuned_jit
 from bioml.runtime.errors import AcquisitionError, InputError
 
@@ -29,27 +30,67 @@ _UNLABELLED_MARGIN = 2  # Pixels this near a traced outline are not labelled.
 _FEATURES = 9  # that `ops.pixel_features` gives for a pixel
 _CLUSTERED_PIXELS = 6 * _PIXELS  # of each class, from each subject
 _LEAST_COVERAGE = 0.1  # of the finger's middle column, by a mask that the user gives
+# These two part the finger from the housing, and were chosen on SDUMLA's people 1-35.
+_OPENING = 1, 21  # rows and columns
+_MOST_BULGE = 3  # rows by which a side may stand out from its line
+_CENTRE = np.s_[3 * ROWS // 8 : 5 * ROWS // 8, COLUMNS // 4 : 3 * COLUMNS // 4]
+
+_trace = tuned_jit(trace)
 
 
 class Steps(NamedTuple):
     coarse: Array
     refined: Array
     field: Array
-    sides: Array
+
+
+def segment(settings: Finger, state: State, frame: Frame) -> tuple[Sides, Steps]:
+    """The finger's sides, and the steps that led to them."""
+    steps = jax.device_get(_solve(settings, state, frame.canvas, frame.edges.polarity))
+    if settings.guided:
+        return np.asarray(_trace(frame.canvas, frame.edges, steps.refined)), steps
+    return sides_of(steps.refined), steps
+
+
+def sides_of(mask: Bool[np.ndarray, "rows columns"]) -> Sides:
+    """The top and bottom of a mask's central part in each column. Where it has none, they meet.
+
+    A local model takes in what touches the finger, and opens holes at veins and joints.
+    """
+    opened = ndimage.maximum_filter(ndimage.minimum_filter(mask, _OPENING), _OPENING)
+    parts, _ = ndimage.label(opened)
+    in_centre = np.bincount(parts[_CENTRE].ravel(), weights=opened[_CENTRE].ravel())
+    finger = opened & (parts == in_centre.argmax())
+    columns = np.flatnonzero(finger.any(axis=0))
+    sides = np.full((2, COLUMNS), ROWS / 2)
+    if len(columns) < _OPENING[1]:
+        return sides
+    top = finger[:, columns].argmax(axis=0) - 0.5
+    bottom = ROWS - finger[::-1, columns].argmax(axis=0) - 0.5
+    sides[0, columns] = np.maximum(top, _robust_line(columns, top) - _MOST_BULGE)
+    sides[1, columns] = np.minimum(bottom, _robust_line(columns, bottom) + _MOST_BULGE)
+    return np.maximum.accumulate(sides)
+
+
+def _robust_line(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """By Siegel's repeated medians, which bear up to half of the points being astray."""
+    from scipy.stats import siegelslopes
+
+    slope, intercept = siegelslopes(rows[::_STRIDE], columns[::_STRIDE])
+    return slope * columns + intercept
 
 
 @partial(tuned_jit, static_argnums=0)
-def segment(
-    settings: Finger, state: State, canvas: Float[ArrayLike, "rows columns"], edges: Edges
+def _solve(
+    settings: Finger, state: State, canvas: Float[ArrayLike, "rows columns"], polarity: ArrayLike
 ) -> Steps:
-    features = _features(canvas, edges.polarity)[1::_STRIDE, 1::_STRIDE]
+    features = _features(canvas, polarity)[1::_STRIDE, 1::_STRIDE]
     codes = _codes(settings, state, features.reshape(-1, _FEATURES))
     margins = jnp.sum(state["weights"][codes.atoms] * codes.weights, axis=1) + state["bias"][0]
     votes = jnp.tanh(margins).reshape(features.shape[:2])
     coarse = jax.image.resize(votes, CANVAS, "linear") > 0
     solved = ops.chan_vese_with_bias(canvas, coarse, **settings.level_set.model_dump())
-    # The level set takes in what touches the finger, and opens holes in it. Tracing mends both.
-    return Steps(coarse, solved.mask, solved.field, trace(canvas, edges, solved.mask))
+    return Steps(coarse, solved.mask, solved.field)
 
 
 def fit_segmenter(settings: Finger, data: TrainingSet) -> State:
