@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bioml.data.samples import SPLITS, Sample
 from bioml.data.spellings import one_spelling, ordered_sessions
-from bioml.data.tables import read_rows
+from bioml.data.tables import column_name, read_rows
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import spreadsheet_safe, write_csv
 
@@ -16,6 +16,7 @@ _TRUTH = ("mask", "points")
 _FILES = ("path", *_TRUTH)
 LABELS = ("subject", "person", "session", "split", "template", "label", "second_label")
 _FLAGS = ("is_roi", "synthetic")
+_COLUMNS = (*_FILES, *LABELS, *_FLAGS, "source_sha256")
 _YES_OR_NO = {
     "true": True,
     "yes": True,
@@ -36,7 +37,7 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
         volumes: Whether a path may be a folder of B-scans.
         needs: The column that every row must fill.
     """
-    rows = dict(read_rows(manifest, (*_FILES, *LABELS, *_FLAGS, "source_sha256")))
+    rows = dict(read_rows(manifest, _COLUMNS))
     if not rows:
         raise InputError(f"{manifest} lists no images: add a row for each")
     used = [column for column in ALL_OR_NONE if any(row.get(column) for row in rows.values())]
@@ -77,9 +78,18 @@ def read_manifest(manifest: Path, *, volumes: bool = False, needs: str = "subjec
         truth = {key: files.get(key) for key in _TRUTH}
         flags = {key: _flag(row.get(key, ""), f"{where}: {key}") for key in _FLAGS}
         labels["source_sha256"] = row.get("source_sha256", "")
-        samples.append(Sample(name, files["path"], **labels, **truth, **flags))  # type: ignore[arg-type]
+        others = {
+            key: _composed(_unescaped(cell)) for key, cell in row.items() if key not in _COLUMNS
+        }
+        samples.append(Sample(name, files["path"], **labels, **truth, **flags, columns=others))  # type: ignore[arg-type]
     check_groups(str(manifest), samples)
     return samples
+
+
+def cell_of(sample: Sample, column: str) -> str:
+    """In a column of labels, or in any other. It is empty if the sample has none."""
+    column = column_name(column)
+    return getattr(sample, column) if column in LABELS else sample.columns.get(column, "")
 
 
 def _flag(cell: str, where: str) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -59,6 +59,7 @@ class Sample:
     is_roi: bool = False  # whether the image is a ROI already, so that nothing is sought in it
     synthetic: bool = False
     source_sha256: str = ""  # of the image that it is a ROI or a copy of
+    columns: Mapping[str, str] = field(default_factory=dict, repr=False)  # any others, as pose
 
     @property
     def owner(self) -> str:

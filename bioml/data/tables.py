@@ -30,7 +30,7 @@ class _Table(NamedTuple):
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Line numbers, and the cells of these columns. The header is the row that names the first."""
+    """Line numbers, and cells by column. Those of `columns` are checked; the first is required."""
     if cure := advice(path, "table"):
         raise InputError(f"{path} {cure}")
     is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
@@ -46,9 +46,8 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[st
                 f"{path}, line {line}: more cells than the header has: "
                 f"quote text that holds {table.delimiter!r}"
             )
-        row = {key: cell for key, cell in zip(table.header, cells, strict=False) if key in columns}
-        if not _FORMULA_ERRORS.isdisjoint(row.values()):
-            column = next(key for key, cell in row.items() if cell in _FORMULA_ERRORS)
+        row = dict(zip(table.header, cells, strict=False))
+        if column := next((key for key in columns if row.get(key) in _FORMULA_ERRORS), None):
             raise InputError(
                 f"{path}, line {line}: {column} is {row[column]}: "
                 "open the file in a spreadsheet, check that the cell shows a value, and save it"
@@ -57,10 +56,14 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[st
             yield line, row
 
 
+def column_name(text: str) -> str:
+    return text.strip().lower().replace(" ", "_").replace("-", "_")
+
+
 def _header(rows: _Rows, column: str) -> list[str] | None:
     """The first row that names the column, in lower case. `rows` goes on after it."""
     for _, cells in rows:
-        names = [cell.strip().lower().replace(" ", "_").replace("-", "_") for cell in cells]
+        names = [column_name(cell) for cell in cells]
         if column in names:
             return names
     return None

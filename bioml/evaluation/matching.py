@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bioml.data.samples import Sample
+from bioml.evaluation.breakdown import SHOWN, break_down
 from bioml.evaluation.intervals import Resamples, as_metrics
 from bioml.evaluation.labels import percent
 from bioml.evaluation.locating import LocatingResults
@@ -39,6 +40,7 @@ class MatchResults(Results):
         explain: Gives a picture of each stage, by name.
         draw_roi: Gives a picture of a sample's ROI.
         masks: The results for tested images that come with true masks.
+        breakdown: The column by which the probes are also grouped.
     """
 
     trials: list[Scores]
@@ -50,6 +52,7 @@ class MatchResults(Results):
     explain: Callable[[Sample], dict[str, np.ndarray]]
     draw_roi: Callable[[Sample], np.ndarray]
     masks: LocatingResults | None
+    breakdown: str | None = None
     log: list[dict[str, float]] = field(default_factory=list)
 
     template = "matching.html"
@@ -63,6 +66,9 @@ class MatchResults(Results):
         metrics["default_thresholds"] = self.defaults[0]._asdict() if self.defaults[0] else None
         metrics["error_against_discard"] = error_against_discard(self.trials[0], self.qualities)
         metrics["suspect_labels"] = self._suspect_labels()
+        if self.breakdown:
+            groups = break_down(self.breakdown, self.trials, self.chosen, seed, self.defaults)
+            metrics["breakdown"] = {"column": self.breakdown, "groups": groups}
         if self.dev:
             metrics["dev"] = as_metrics(estimate(self.dev, Resamples(self.dev.owners, seed)))
         if self.masks:
@@ -116,6 +122,7 @@ class MatchResults(Results):
         chosen = self.chosen.value if self.chosen else None
         return {
             "by_split": {name: [split[name] for split in splits] for name in splits[0]},
+            "by_group": [name for name in SHOWN if name in metrics],
             "plots": [
                 *plots.trade_offs([("", scores.rates) for scores in self.trials]),
                 plots.cmc(metrics["cmc"]),

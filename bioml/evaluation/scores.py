@@ -1,8 +1,9 @@
 """Scores with their ids, whether from a matcher or from a file."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -127,6 +128,18 @@ class Scores:
         for tile in self._directed_tiles():
             matrix[tile.probes, tile.references] = tile.scores
         return matrix
+
+    def of_probes(self, chosen: Bool[np.ndarray, " probes"]) -> "Scores":
+        """Those probes' comparisons with every reference."""
+        numbers = np.cumsum(chosen) - 1
+
+        def tiles() -> Iterator[Tile]:
+            for tile in self._directed_tiles():
+                tile = tile.select(chosen[tile.probes])
+                yield tile._replace(probes=numbers[tile.probes])
+
+        probes = list(compress(self.probes, chosen))
+        return replace(self, probes=probes, tiles=tiles, all_pairs=False)
 
     def worst(self, count: int, *, genuine: bool) -> list[tuple[Template, Template, float]]:
         """The lowest genuine or highest impostor scores, with their two sides; one a subject."""

@@ -63,7 +63,12 @@ class EmbeddingTraining(Training):
 
 class MatchConfig(RunConfig):
     JOB: ClassVar = "match"
-    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {"synthetic", "protocol", "threshold"}
+    EVALUATION_KEYS: ClassVar = RunConfig.EVALUATION_KEYS | {
+        "synthetic",
+        "protocol",
+        "threshold",
+        "breakdown",
+    }
     TRAINING_KEYS: ClassVar = frozenset({"training", "augment", "init_from"})
     ADJUSTABLE_KEYS: ClassVar = frozenset({"any_sensor"})
     PATH_KEYS: ClassVar[tuple[str, ...]] = (*RunConfig.PATH_KEYS, "threshold.scores", "init_from")
@@ -77,6 +82,7 @@ class MatchConfig(RunConfig):
     synthetic: Synthetic = Synthetic()
     protocol: Protocol = Protocol()
     threshold: Threshold = Threshold()
+    breakdown: str | None = Field(default=None, min_length=1)  # a column of the manifest
     any_sensor: bool = False  # whether a gallery takes images unlike the training images
     embedding: Embedding = Embedding()
     augment: Augment = Augment()

@@ -9,6 +9,7 @@ import numpy as np
 
 from bioml.data.protocols import Split, make_splits, shuffled_owners
 from bioml.data.samples import Sample
+from bioml.evaluation.breakdown import check_column
 from bioml.evaluation.locating import (
     MASK_METRICS,
     Case,
@@ -87,6 +88,9 @@ class MatchExperiment(Experiment):
                 return LocatingResults(protocol, remarks, [], cases, {}, MASK_METRICS)
         for split in self.splits:
             self._check_size(split)
+        if self.config.breakdown:
+            tested = self.splits[0].probe + (self.splits[0].enroll if self._all_pairs else [])
+            check_column(self.config.breakdown, tested)
         chosen = self._threshold_from_file(remarks)
         cache = self.fitting_cache if len(self.splits) > 1 else self.cache
         failures: dict[Sample, str] = {}
@@ -126,6 +130,7 @@ class MatchExperiment(Experiment):
             explain=shown.explain,
             draw_roi=lambda sample: self.recipe.acquisition.show(shown.acquire(sample).value),
             masks=LocatingResults("", [], [], cases, {}, MASK_METRICS) if cases else None,
+            breakdown=self.config.breakdown,
             log=log_of_first,
         )
 

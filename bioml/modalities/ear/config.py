@@ -123,5 +123,5 @@ class EarDetectorConfig(EarConfig):
         protocol = (f"protocol.{key}" for key in ("repeats", "enroll", "pairs", "strangers"))
         training = "init_from", "augment.shift", "training.bfloat16", "training.patience"
         own = "augment.rotation" if self.method == "detector" else "detection"
-        keys = *identifying, "any_sensor", *protocol, *training, own
+        keys = *identifying, "any_sensor", "breakdown", *protocol, *training, own
         return because(f"method is {self.method}", *keys)

@@ -1,8 +1,10 @@
 """Public ear databases in their own layouts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from bioml.data.layouts import Contents, Layout, by_names, with_one_view
 from bioml.data.samples import Sample
@@ -10,6 +12,12 @@ from bioml.runtime.text import read_text
 
 _AWE_CROPS = by_names("AWE", r"(\d{3})/\d\d", lambda m: {"subject": m[1]}, common_names=True)
 _AWE_IMAGES = 10  # of one person
+
+
+def _ami(name: re.Match[str]) -> dict[str, Any] | None:
+    if name[2] == "back":  # That is the other ear.
+        return None
+    return {"subject": name[1], "columns": {"pose": name[2].lower()}}
 
 
 def _awe(folder: Path, names: Sequence[str]) -> Contents:
@@ -41,7 +49,7 @@ LAYOUTS = (
     by_names(
         "AMI",
         r"(?:subset-\d/)?(\d{3})_(back|down|front|left|right|up|zoom)_ear",
-        lambda m: None if m[2] == "back" else {"subject": m[1]},  # That is the other ear.
+        _ami,
     ),
     Layout("AWE", _awe),
     with_one_view("AWE's whole photos", _awe_photos),
