@@ -2,7 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: setup demo test test-slow bench
+# These check numbers against references, so they are compiled just as users' code is.
+NUMERICAL := tests/ops tests/models tests/test_runs.py
+# The others spend most of their time compiling, which this halves.
+QUICK_COMPILE := XLA_FLAGS=--xla_backend_optimization_level=1
+
+.PHONY: setup demo test lint unit test-slow bench
 
 setup: .venv/installed
 
@@ -10,11 +15,17 @@ demo: setup
 	$(BIN)/bioml demo --workdir runs/demo
 
 test: setup
+	$(MAKE) -j2 lint unit
+
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(PYTEST) -m "not slow"
+
+unit: setup
+	$(PYTEST) $(NUMERICAL)
+	$(QUICK_COMPILE) $(PYTEST) $(addprefix --ignore=,$(NUMERICAL)) -m "not slow"
 
 test-slow: setup
 	$(PYTEST) -m slow
@@ -24,7 +35,7 @@ bench: .peers/installed .peers-bob/installed
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements.txt -e .
+	$(BIN)/pip install -q --no-compile -r requirements.txt -e .
 	touch $@
 
 .peers/installed: requirements.txt benchmarks/requirements.txt

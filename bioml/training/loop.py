@@ -110,6 +110,13 @@ def validation_on(batches: Sequence[Any], forward: Forward) -> Validation | None
     return Validation(lambda variables: _means([metrics_of(variables, b) for b in batches]))
 
 
+def validation_by_accuracy(batch: Any, forward: Forward) -> Validation:
+    """For a `forward` that gives `class_metrics`."""
+    by_loss = validation_on([batch], forward)
+    assert by_loss
+    return by_loss._replace(criterion=lambda metrics: -metrics["accuracy"])
+
+
 def require_same_network(start: Variables, fresh: Variables, keys: str) -> Variables:
     """The variables that `init_from` gives, if they fit. `keys` are those that decide that."""
 

@@ -102,7 +102,7 @@ class EarConfig(MatchConfig):
         else:  # The paper's networks train in a way of their own.
             del ignored["training"], ignored["augment"]
             ignored |= because(method, "embedding", "init_from", "augment.shift")
-            ignored |= because(method, "training.bfloat16", "training.patience")
+            ignored |= because(method, "training.bfloat16")
         return ignored | because(method, "embedding.size")
 
 
@@ -121,7 +121,9 @@ class EarDetectorConfig(EarConfig):
     def ignored_keys(self) -> dict[str, str]:
         identifying = "dimensions", "embedding", "detector", "probe_rotation", "threshold"
         protocol = (f"protocol.{key}" for key in ("repeats", "enroll", "pairs", "strangers"))
-        training = "init_from", "augment.shift", "training.bfloat16", "training.patience"
-        own = "augment.rotation" if self.method == "detector" else "detection"
-        keys = *identifying, "any_sensor", "breakdown", *protocol, *training, own
+        training = "init_from", "augment.shift", "training.bfloat16"
+        own = ["detection"]
+        if self.method == "detector":
+            own = ["augment.rotation", "training.patience"]
+        keys = *identifying, "any_sensor", "breakdown", *protocol, *training, *own
         return because(f"method is {self.method}", *keys)

@@ -20,6 +20,8 @@ from bioml.runtime.errors import AcquisitionError
 
 _POOL = 30_000  # varied windows that training draws from
 _VIEWS_A_CROP = 40
+_LEAST_TO_SPARE = 3  # images of a person
+_PEOPLE_A_VALIDATION_IMAGE = 4
 _FRONT_END_GAIN = 3  # Its kernels amplify a window about this much.
 
 
@@ -30,7 +32,8 @@ def class_shares(_: Settings, state: State, window: Array) -> Array:
 
 def train_identifier(config: EarConfig, acquisition: Acquisition, data: TrainingSet) -> State:
     """Its windows are too small to turn, so they are cut anew from the crops, on the host."""
-    from bioml.training.loop import Task, class_metrics, fit  # Optax is slow to import.
+    # Optax is slow to import.
+    from bioml.training.loop import Task, class_metrics, fit, validation_by_accuracy
 
     finder = data.states.get(acquisition.name, {})
 
@@ -54,17 +57,32 @@ def train_identifier(config: EarConfig, acquisition: Acquisition, data: Training
         [varied(config.augment, crops[n], whole(crops[n]), (WINDOW, WINDOW), rng) for n in drawn]
     )
 
+    validates = np.zeros(len(pool), bool)
+    if config.training.patience:
+        validates = np.isin(drawn, _held_out(labels, rng))
+    trains = np.flatnonzero(~validates)
+
     def forward(variables: Any, batch: tuple[Array, Array], _: Array | None) -> Any:
         return class_metrics(_identify(variables["params"], batch[0]), batch[1]), {}
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        chosen = rng.integers(len(pool), size=config.training.batch)
+        chosen = trains[rng.integers(len(trains), size=config.training.batch)]
         return pool[chosen], labels[drawn[chosen]]
 
     model = Identifier(config.dimensions, int(labels.max()) + 1, config.method == "paper")
     variables = dict(jax.jit(model.init)(jax.random.key(data.seed), pool[:1].astype(np.float32)))
     task = Task(variables, forward, draw, tuned=True)
+    if validates.any():
+        batch = pool[validates], labels[drawn[validates]]
+        task = task._replace(validation=validation_by_accuracy(batch, forward))
     return fit(task, config.training, data.seed, data.folder)["params"]
+
+
+def _held_out(labels: np.ndarray, rng: np.random.Generator) -> list[int]:
+    """It has an output for each person, so it validates on one image each of some of them."""
+    spare = np.flatnonzero(np.bincount(labels) >= _LEAST_TO_SPARE)
+    people = rng.permutation(spare)[::_PEOPLE_A_VALIDATION_IMAGE]
+    return [rng.choice(np.flatnonzero(labels == person)) for person in people]
 
 
 def _identify(params: dict[str, Any], windows: Array) -> Array:

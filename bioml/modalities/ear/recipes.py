@@ -8,6 +8,7 @@ import numpy as np
 
 from bioml.data.boxes import draw_boxes
 from bioml.data.pictures import Pictures
+from bioml.data.protocols import shuffled_owners
 from bioml.data.samples import Sample
 from bioml.jobs.detect import read_marked
 from bioml.jobs.fitted import State
@@ -15,10 +16,12 @@ from bioml.jobs.match.comparisons import COSINE
 from bioml.jobs.recipe import Acquisition, Recipe, Size, Stage, TrainingSet
 from bioml.modalities.ear import detector, identifier, roi, windows
 from bioml.modalities.ear.config import EarConfig
-from bioml.modalities.ear.views import marked_photo
+from bioml.modalities.ear.views import MarkedPhoto, marked_photo
 from bioml.models.ear_cnn import WINDOW
 from bioml.runtime.config import Settings
 from bioml.runtime.errors import InputError
+
+_PEOPLE_A_VALIDATING_ONE = 8
 
 
 def make_acquisition(config: EarConfig) -> Acquisition:
@@ -62,12 +65,25 @@ def _draw(_: Settings, state: State, pixels: np.ndarray) -> Pictures:
 def _train_detector(config: EarConfig, data: TrainingSet) -> State:
     if config.method == "detector" and not _has_masks(data.samples):
         raise InputError("the data marks no ears to train on: give a manifest with a 'mask' column")
-    photos = data.each(lambda s: marked_photo(*read_marked(s)), data.samples, "Reading photos")
-    marked = list(photos.values())
+    learning, validating = data.samples, data.validation
+    if config.method == "detector":
+        validating = []
+    elif config.training.patience and not validating:
+        people = shuffled_owners(data.samples, data.seed)
+        held_out = set(people[: len(people) // _PEOPLE_A_VALIDATING_ONE])
+        learning = [sample for sample in data.samples if sample.owner not in held_out]
+        validating = [sample for sample in data.samples if sample.owner in held_out]
+
+    def read(samples: Sequence[Sample]) -> list[MarkedPhoto]:
+        photos = data.each(lambda s: marked_photo(*read_marked(s)), samples, "Reading photos")
+        return list(photos.values())
+
+    marked = read(learning)
     if not any(len(boxes) for _, boxes in marked):
         raise data.too_few("a photo with an ear in it")
-    train = windows.train_windows if config.method == "windows" else detector.train_detector
-    return train(config, marked, data.folder)
+    if config.method == "detector":
+        return detector.train_detector(config, marked, data.folder)
+    return windows.train_windows(config, marked, read(validating), data.folder)
 
 
 def _has_masks(samples: Sequence[Sample]) -> bool:

@@ -82,23 +82,39 @@ def judge_windows(state: State, labelled: MarkedPhoto, seed: Sequence[int]) -> l
     return (logits.argmax(axis=1) == labels).tolist()
 
 
-def train_windows(config: EarConfig, photos: Sequence[MarkedPhoto], workdir: Path | None) -> State:
+def train_windows(
+    config: EarConfig,
+    photos: Sequence[MarkedPhoto],
+    validation: Sequence[MarkedPhoto],
+    workdir: Path | None,
+) -> State:
     """Train once on random windows, scan for its false alarms, and train again with those too."""
-    from bioml.training.loop import Task, class_metrics, fit  # Optax is slow to import.
+    # Optax is slow to import.
+    from bioml.training.loop import Task, class_metrics, fit, validation_by_accuracy
 
     rng = np.random.default_rng(config.seed)
     boxes = np.concatenate([photo.boxes for photo in photos])
     aspect = float(np.median(boxes[:, 2] / boxes[:, 3]))
     per_photo = min(math.ceil(_POOL / len(photos)), _MOST_PER_PHOTO)
-    drawn = [
-        _draw_windows(config.augment, photo, aspect, per_photo, rng)
-        for photo in progress(photos, "Cutting windows")
-    ]
-    ears = np.stack([window for on_ears, _ in drawn for window in on_ears])
-    negatives = np.stack([window for _, elsewhere in drawn for window in elsewhere])
+
+    def cut(marked: Sequence[MarkedPhoto]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        drawn = [
+            _draw_windows(config.augment, photo, aspect, per_photo, rng)
+            for photo in progress(marked, "Cutting windows")
+        ]
+        on_ears = [window for windows, _ in drawn for window in windows]
+        return on_ears, [window for _, windows in drawn for window in windows]
+
+    ears, negatives = map(np.stack, cut(photos))
 
     def forward(variables: Any, batch: tuple[Array, Array], _: Array | None) -> Any:
         return class_metrics(_classify(variables["params"], batch[0]), batch[1]), {}
+
+    validator = None
+    if validation:
+        others = cut(validation)
+        labels = np.repeat([1, 0], list(map(len, others)))
+        validator = validation_by_accuracy((np.stack(others[0] + others[1]), labels), forward)
 
     def learn(variables: Any, negatives: np.ndarray, folder: Path | None) -> Any:
         def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +124,8 @@ def train_windows(config: EarConfig, photos: Sequence[MarkedPhoto], workdir: Pat
             ]
             return np.where(labels[:, None, None], *windows), labels
 
-        return fit(Task(variables, forward, draw, tuned=True), config.training, config.seed, folder)
+        task = Task(variables, forward, draw, validation=validator, tuned=True)
+        return fit(task, config.training, config.seed, folder)
 
     def state(variables: Any) -> State:
         return variables["params"] | {"aspect": np.array([aspect], np.float32)}
