@@ -175,7 +175,7 @@ class Gallery:
         if threshold is None:
             self._model.threshold(rate)  # It refuses a rate that is not on offer.
             calibration = self._calibration()
-            threshold = calibration.threshold(rate, len(seen), seen=all(seen))
+            threshold = calibration.threshold_among(rate, len(seen), seen)
         if outcome.failure:
             return Verification(name, None, threshold, False, outcome.failure, outcome.quality)
         ((best,),), _ = best_matches(self._comparison, [outcome.value], tiles)

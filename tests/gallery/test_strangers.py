@@ -75,6 +75,17 @@ def test_a_gallery_of_more_people_replaces_a_cautious_calibration(rng):
     assert 0.0001 < np.mean(impostor_scores(vectors(rng, 600)) >= threshold) < 0.002
 
 
+@pytest.mark.parametrize("subjects", [15, 50])
+def test_a_weak_calibration_model_does_not_hold_a_gallery_of_new_people_back(subjects, rng):
+    weak = fit_impostors(impostor_scores(vectors(rng, 20, dimensions=12)), 20, 1.0)
+    calibration = Calibration(unseen=weak, seen=weak, synthetic=False, look=None)
+    cohort = [Enrolled(str(n), False, row) for n, row in enumerate(vectors(rng, subjects))]
+    own = checked_by(cohort, calibration, COSINE)
+    assert own.threshold(0.001) < 0.4 < weak.threshold(0.001)
+    assert np.mean(impostor_scores(vectors(rng, 600)) >= own.threshold(0.001)) < 0.002
+    assert own.threshold_among(0.001, 1, [False, True]) == weak.threshold(0.001)
+
+
 def test_raising_covers_rates_beyond_the_sample(rng):
     impostors = fit_impostors(stats.norm(0.2, 0.03).rvs(20_000, random_state=rng), 100, 1.0)
     other = stats.norm(0.3, 0.05)

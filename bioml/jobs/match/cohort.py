@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bioml.evaluation.rates import VERIFY_RATE
 from bioml.jobs.match.comparisons import scan
-from bioml.jobs.match.impostors import ENROLLED_PEOPLE, fit_impostors
+from bioml.jobs.match.impostors import ENROLLED_PEOPLE, FEW_ENROLLED_PEOPLE, Margin, fit_impostors
 from bioml.jobs.match.thresholds import PLAIN_RATE, Calibration
 from bioml.jobs.recipe import Comparison
 
@@ -17,6 +18,7 @@ MOST_TEMPLATES = 256
 _PROBES = 32  # of those, or a tile's height if that is more
 LEAST_SUBJECTS = 5  # With 3, another camera's ears still pass twice as often as they should.
 _ENOUGH_SUBJECTS = 30  # to set thresholds alone
+_FEW_SUBJECTS = 10  # to lower those of a recipe that learns, whose calibration model is weak
 _SUBJECTS_A_DOUBLE = 4  # More often than this, a plain match is not one person under two names.
 
 
@@ -34,7 +36,7 @@ def evenly(count: int, most: int = MOST_TEMPLATES) -> list[int]:
 def checked_by(
     cohort: Sequence[Enrolled], calibration: Calibration, comparison: Comparison
 ) -> Calibration:
-    """The cohort's own, if it has more people; or else raised if they are more alike."""
+    """The cohort's own if it has enough people; or else the model's, raised if they are alike."""
     unseen = [entry for entry in cohort if not entry.seen]
     references = [unseen[n] for n in evenly(len(unseen))]
     names, subjects = np.unique([entry.subject for entry in references], return_inverse=True)
@@ -56,9 +58,18 @@ def checked_by(
         impostor &= ~np.isin(pairs, doubles)
     if count >= LEAST_SUBJECTS:
         calibration = calibration.allowing_for(None)
-    impostors = calibration.unseen
-    if count >= _ENOUGH_SUBJECTS and count > impostors.people:
-        impostors = fit_impostors(scores[impostor], count, impostors.best, margin=ENROLLED_PEOPLE)
-    else:
-        impostors = impostors.raised_to(scores[impostor], count)
-    return calibration.model_copy(update={"unseen": impostors})
+    return _with_scores(calibration, scores[impostor], count)
+
+
+def _with_scores(calibration: Calibration, scores: np.ndarray, subjects: int) -> Calibration:
+    def own(margin: Margin) -> Calibration:
+        impostors = fit_impostors(scores, subjects, calibration.unseen.best, margin=margin)
+        return calibration.model_copy(update={"unseen": impostors, "by_gallery": True})
+
+    if subjects >= _ENOUGH_SUBJECTS and subjects > calibration.unseen.people:
+        return own(ENROLLED_PEOPLE)
+    raised = calibration.unseen.raised_to(scores, subjects)
+    choices = [calibration.model_copy(update={"unseen": raised})]
+    if calibration.seen and subjects >= _FEW_SUBJECTS:
+        choices.append(own(FEW_ENROLLED_PEOPLE))
+    return min(choices, key=lambda choice: choice.threshold(VERIFY_RATE))

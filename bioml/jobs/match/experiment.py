@@ -270,10 +270,10 @@ class MatchExperiment(Experiment):
         ]
         calibration = checked_by(enrolled, model.calibration, self.recipe.comparison)
         sizes = [len(template.samples) for template in trials.references]
-        seen = all(entry.seen for entry in enrolled)
+        seen = [entry.seen for entry in enrolled]
         return Defaults(
-            calibration.threshold(VERIFY_RATE, max(sizes), seen=seen),
-            calibration.threshold(IDENTIFY_RATE, sum(sizes), seen=seen),
+            calibration.threshold_among(VERIFY_RATE, max(sizes), seen),
+            calibration.threshold_among(IDENTIFY_RATE, sum(sizes), seen),
         )
 
     def _warnings(self, split: Split, fitted: Fitted) -> Iterator[str]:

@@ -37,6 +37,7 @@ class Margin(NamedTuple):
 OTHER_PEOPLE = Margin(0.95, 40)  # chosen on synthetic runs
 CALIBRATION_MODEL = Margin(0.95, 20)  # It is weaker than the model, which is a margin too.
 ENROLLED_PEOPLE = Margin(0.8, 0)  # They are the very references. Chosen on AMI's and AWE's ears.
+FEW_ENROLLED_PEOPLE = Margin(0.95, 0)  # chosen on the same
 
 
 class Impostors(Settings):

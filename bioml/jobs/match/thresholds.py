@@ -42,6 +42,7 @@ class Calibration(Settings):
     """Non-mated probes' scores against templates of images that the fit has not seen, and has.
 
     `other_sensor` is its config's, and is not stored. It holds until a gallery can check itself.
+    With `by_gallery`, `unseen` is a gallery's own, and needs no support from `seen`.
     """
 
     unseen: Impostors
@@ -50,14 +51,21 @@ class Calibration(Settings):
     look: Look | None
     images: tuple[str, ...] = ()  # the starts of their hashes
     other_sensor: Impostors | None = Field(default=None, exclude=True)
+    by_gallery: bool = Field(default=False, exclude=True)
 
     def rests_on(self, samples: Iterable[Sample]) -> bool:
         return not set(self.images).isdisjoint(s.capture[:_HASH_DIGITS] for s in samples)
 
     def threshold(self, rate: float, templates: int = 1, *, seen: bool = False) -> float:
         """The best of that many impostor scores reaches it at no more than that rate."""
-        kinds = [self.seen] if seen and self.seen else [self.unseen, self.seen, self.other_sensor]
+        kinds = [self.unseen, None if self.by_gallery else self.seen, self.other_sensor]
+        if seen and self.seen:
+            kinds = [self.seen]
         return max(kind.threshold(rate / templates) for kind in kinds if kind)
+
+    def threshold_among(self, rate: float, templates: int, seen: Iterable[bool]) -> float:
+        """For templates of both kinds, or of one."""
+        return max(self.threshold(rate, templates, seen=kind) for kind in set(seen))
 
     def allowing_for(self, other_sensor: Impostors | None) -> "Calibration":
         return self.model_copy(update={"other_sensor": other_sensor})
