@@ -20,8 +20,8 @@ from bioml.modalities.oct.resampling import resampled, source_places
 Change = Callable[[np.ndarray], np.ndarray]
 
 _GREY_PER_NEPER = 17.5  # of intensity, in a faint phantom
-_SEEDS = range(100, 110)
-_BARE_SEEDS = range(110, 112)
+_SEEDS = *range(100, 110), *range(114, 124)
+_BARE_SEEDS = range(110, 114)
 _SHAPE = 64, 160, 192
 
 
@@ -38,9 +38,15 @@ def _intensity(scan: np.ndarray) -> np.ndarray:
     return np.exp(scan / np.float32(_GREY_PER_NEPER))
 
 
+def _noisy(scan: np.ndarray) -> np.ndarray:
+    noise = np.random.default_rng(0).normal(20, 6, scan.shape)
+    return np.clip(scan + noise, 0, 255).astype(np.uint8)
+
+
 FORMS: dict[str, Change] = {
     "as it is": np.asarray,
     "raised floor, zero padding": lambda v: np.pad(v + np.uint16(40), ((0, 0), (0, 20), (0, 0))),
+    "added noise": _noisy,
     "intensity": _intensity,
     "amplitude with an offset": lambda v: 500 + 100 * np.sqrt(_intensity(v)),
     "depth upwards": lambda v: v[:, ::-1],
@@ -69,9 +75,11 @@ def _scans(folder: str | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def main(folder: str | None = None) -> None:
     model = bioml.load("builtin:oct")
     scans = list(_scans(folder))
-    print(f"{sum(len(true) for _, true in scans)} pores. Form, found, false, scans refused:")
+    print(
+        f"{sum(len(true) for _, true in scans)} pores. Form, found, false, false without glands, scans refused:"
+    )
     for name, change in FORMS.items():
-        found = false = refused = 0
+        found = false = on_bare = refused = 0
         for scan, true in scans:
             changed = change(scan)
             try:
@@ -84,7 +92,9 @@ def main(folder: str | None = None) -> None:
             matched = count_matches(places, true, PORE_RADIUS)
             found += matched
             false += len(places) - matched
-        print(name, found, false, refused, sep=", ", flush=True)
+            if not len(true):
+                on_bare += len(places)
+        print(name, found, false, on_bare, refused, sep=", ", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,13 @@ class Unit(nn.Module):
             )
             return activate(mix(x), "norm")
         conv = nn.Conv(
-            self.features, (3, 3, 3), use_bias=False, kernel_init=he, dtype=self.dtype, name="mix"
+            self.features,
+            (3, 3, 3),
+            use_bias=False,
+            kernel_init=he,
+            dtype=self.dtype,
+            conv_general_dilated=_dense_convolution,
+            name="mix",
         )
         return activate(conv(x), "norm")
 
@@ -142,6 +148,27 @@ def space(params: dict[str, Any], voxels: int) -> int:
         inputs += voxels // 8**level * params[f"unit{n}"]["mix"]["kernel"].shape[-2]
     weights, _, _ = convolution_cost(params, voxels)
     return _FLOAT32_BYTES * (weights + inputs)
+
+
+def _dense_convolution(x: Array, kernel: Array, *layout: Any, **options: Any) -> Array:
+    """The CPU is over three times as fast in 2D, with three planes side by side in the channels."""
+
+    def by_planes(x: Array, kernel: Array) -> Array:
+        padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
+        planes = jnp.concatenate([padded[:, n : n + x.shape[1]] for n in range(3)], axis=-1)
+        convolved = jax.lax.conv_general_dilated(
+            jax.lax.collapse(planes, 0, 2),
+            jnp.concatenate(list(kernel), axis=-2),
+            (1, 1),
+            "SAME",
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+        return convolved.reshape(*x.shape[:-1], -1)
+
+    def at_once(x: Array, kernel: Array) -> Array:
+        return jax.lax.conv_general_dilated(x, kernel, *layout, **options)
+
+    return jax.lax.platform_dependent(x, kernel, cpu=by_planes, default=at_once)
 
 
 def _mix(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:

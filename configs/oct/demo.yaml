@@ -14,6 +14,7 @@ band:
 glands:
   threshold: 0.6
   smallest: auto
+  thin: 28
 blocks:
   side: 32
   cross_entropy: 2.0

@@ -11,7 +11,6 @@ from onnx import ModelProto
 from bioml.data.samples import Sample
 from bioml.jobs.fitted import Fitted
 from bioml.modalities.oct.config import OctConfig
-from bioml.modalities.oct.findings import THIN
 from bioml.modalities.oct.form import VOXEL
 from bioml.modalities.oct.scans import open_scan
 from bioml.modalities.oct.segment import MARGIN
@@ -58,7 +57,8 @@ def describe(config: OctConfig, model: Fitted) -> dict[str, str]:
             f"Threshold the probabilities ({config.glands.threshold}), and drop components, "
             f"connected at corners, of too few voxels ({config.glands.smallest}). "
             f"'auto' is a third of a typical gland's {voxels}, and less in proportion in a scan of "
-            f"under {THIN} B-scans. Each centroid is a pore. Its B-scan or column i in the block "
+            f"under {config.glands.thin} B-scans. Each centroid is a pore. "
+            "Its B-scan or column i in the block "
             f"is (i - {MARGIN} + 0.5) / zoom - 0.5 in the scan, with the zoom that scan.csv gives "
             f"for that axis. The surface is row {ABOVE}."
         ),
