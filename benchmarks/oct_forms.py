@@ -75,9 +75,8 @@ def _scans(folder: str | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def main(folder: str | None = None) -> None:
     model = bioml.load("builtin:oct")
     scans = list(_scans(folder))
-    print(
-        f"{sum(len(true) for _, true in scans)} pores. Form, found, false, false without glands, scans refused:"
-    )
+    print(f"{sum(len(true) for _, true in scans)} pores.")
+    print("Form, found, false, false without glands, scans refused:")
     for name, change in FORMS.items():
         found = false = on_bare = refused = 0
         for scan, true in scans:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from bioml import ops
-from bioml.models.classifiers import Prediction, RidgeStem
+from bioml.models.classifiers import Kernels, Prediction, RidgeStem
 
 PRIMARY_SIZE = 8  # values in a primary capsule
 CLASS_SIZE = 16  # values in a class capsule
@@ -74,8 +74,9 @@ class CapsFingerNet(nn.Module):
         classes: Number of classes.
         widths: Channels of the five convolutions. The last three are multiples of 8.
         attention: Number of attention capsules from each of layers 3 and 4.
-        squashing: `ops.global_squash`, `ops.squash` or a function like them.
+        squashing: `ops.global_squash`, `ops.relative_squash`, `ops.squash` or a function like them.
         iterations: Number of rounds of routing.
+        kernels: The side of the convolutions' kernels, and their five strides.
 
     Example:
         >>> network = CapsFingerNet(classes=5)
@@ -90,10 +91,11 @@ class CapsFingerNet(nn.Module):
     attention: int = 64
     squashing: Callable[[Array], Array] = ops.global_squash
     iterations: int = 2
+    kernels: Kernels = Kernels()
 
     @nn.compact
     def __call__(self, images: Array, *, training: bool = False) -> Prediction:
-        maps = RidgeStem(self.widths, name="stem")(images, training=training)
+        maps = RidgeStem(self.widths, self.kernels, name="stem")(images, training=training)
         layers = [primary_capsules(maps[-1])]
         if self.attention:
             layers += [
@@ -127,6 +129,7 @@ class MatrixCapsules(nn.Module):
         widths: Channels of the stem's convolutions, up to five.
         iterations: Number of rounds of routing.
         kinds: Number of capsules at each place of the last feature map.
+        kernels: The side of the convolutions' kernels, and their five strides.
 
     Example:
         >>> network = MatrixCapsules(classes=5)
@@ -140,10 +143,11 @@ class MatrixCapsules(nn.Module):
     widths: tuple[int, ...] = (32, 48, 64, 64, 64)
     iterations: int = 1
     kinds: int = 8
+    kernels: Kernels = Kernels()
 
     @nn.compact
     def __call__(self, images: Array, *, training: bool = False) -> Prediction:
-        features = RidgeStem(self.widths, name="stem")(images, training=training)[-1]
+        features = RidgeStem(self.widths, self.kernels, name="stem")(images, training=training)[-1]
         batch, height, width, _ = features.shape
         poses = nn.Dense(_POSE_SIZE * self.kinds, name="poses")(features)
         poses = poses.reshape(batch, -1, self.kinds, 4, 4)

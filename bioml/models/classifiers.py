@@ -19,32 +19,47 @@ class Prediction(NamedTuple):
     couplings: Array | None = None
 
 
-class RidgeStem(nn.Module):
-    """Up to five convolutions with batch norm, no pooling, and strides of 8, 2, 2, 1 and 2.
+class Kernels(NamedTuple):
+    """The side of a stem's kernels, and each layer's stride."""
 
-    The first kernel is 8 x 8, about one ridge at 500 dpi; the others are 3 x 3.
+    side: int = 3
+    strides: tuple[int, ...] = (8, 2, 2, 1, 2)
+
+
+class RidgeStem(nn.Module):
+    """Up to five convolutions with batch norm, and no pooling.
+
+    A first stride above the kernels' side would skip pixels, so that kernel is as large as it.
     """
 
     widths: tuple[int, ...]
+    kernels: Kernels
 
     @nn.compact
     def __call__(self, images: Array, *, training: bool) -> list[Array]:
-        kernel = self.param("layer1", nn.initializers.lecun_normal(), (64, self.widths[0]))
+        maps = [nn.relu(self._first_layer(images, training))]
+        layers = zip(self.widths[1:], self.kernels.strides[1:], strict=False)
+        for number, (width, stride) in enumerate(layers, start=2):
+            layer = ConvNorm(width, stride, self.kernels.side, name=f"layer{number}")
+            maps.append(nn.relu(layer(maps[-1], training=training)))
+        return maps
+
+    def _first_layer(self, images: Array, training: bool) -> Array:
+        stride = self.kernels.strides[0]
+        if stride <= self.kernels.side:
+            layer = ConvNorm(self.widths[0], stride, self.kernels.side, name="layer1")
+            return layer(as_floats(images), training=training)
+        kernel = self.param("layer1", nn.initializers.lecun_normal(), (stride**2, self.widths[0]))
 
         # A kernel as large as its stride is one product. Image by image, it stays in the cache.
         @jax.checkpoint
-        def first_layer(image: Array) -> Array:
-            return as_floats(blocks_to_channels(image[None], 8)[0]) @ kernel
+        def product(image: Array) -> Array:
+            return as_floats(blocks_to_channels(image[None], stride)[0]) @ kernel
 
         x = jax.lax.platform_dependent(
-            images, cpu=partial(jax.lax.map, first_layer), default=jax.vmap(first_layer)
+            images, cpu=partial(jax.lax.map, product), default=jax.vmap(product)
         )
-        maps = [nn.relu(BatchNorm(name="norm1")(x, training=training))]
-        layers = zip(self.widths[1:], (2, 2, 1, 2), strict=False)
-        for number, (width, stride) in enumerate(layers, start=2):
-            layer = ConvNorm(width, stride, name=f"layer{number}")
-            maps.append(nn.relu(layer(maps[-1], training=training)))
-        return maps
+        return BatchNorm(name="norm1")(x, training=training)
 
 
 class Residual(nn.Module):
@@ -66,6 +81,7 @@ class ResidualNet(nn.Module):
     Args:
         classes: Number of classes.
         widths: Channels of the stem's three layers, then of each residual block.
+        kernels: The side of the stem's kernels, and its strides.
 
     Example:
         >>> network = ResidualNet(classes=5, widths=(8, 8, 16, 16))
@@ -77,10 +93,11 @@ class ResidualNet(nn.Module):
 
     classes: int
     widths: tuple[int, ...]
+    kernels: Kernels = Kernels()
 
     @nn.compact
     def __call__(self, images: Array, *, training: bool = False) -> Prediction:
-        x = RidgeStem(self.widths[:3], name="stem")(images, training=training)[-1]
+        x = RidgeStem(self.widths[:3], self.kernels, name="stem")(images, training=training)[-1]
         for width in self.widths[3:]:
             x = nn.relu(ConvNorm(width, stride=2)(x, training=training))
             x = Residual()(x, training=training)

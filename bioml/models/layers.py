@@ -34,16 +34,22 @@ class BatchNorm(nn.Module):
 
 
 class ConvNorm(nn.Module):
-    """A 3 x 3 convolution and batch norm, on images of shape (batch, rows, columns, channels)."""
+    """A convolution and batch norm, on images of shape (batch, rows, columns, channels)."""
 
     features: int
     stride: int = 1
+    side: int = 3
 
     @nn.compact
     def __call__(self, x: Array, *, training: bool) -> Array:
-        he = nn.initializers.he_normal()
         convolve = nn.Conv(
-            self.features, (3, 3), self.stride, 1, use_bias=False, kernel_init=he, name="conv"
+            self.features,
+            (self.side, self.side),
+            self.stride,
+            self.side // 2,
+            use_bias=False,
+            kernel_init=nn.initializers.he_normal(),
+            name="conv",
         )
         return BatchNorm(name="norm")(convolve(x), training=training)
 

@@ -117,6 +117,24 @@ def global_squash(capsules: Shaped[ArrayLike, "n d"], *, gain: Scalar = 3.0) -> 
     return squashed.astype(float_type(capsules))
 
 
+def relative_squash(capsules: Shaped[ArrayLike, "n d"]) -> Float[Array, "n d"]:
+    """Bring each capsule's length below 1 by comparing it with the others; weak ones fall to 0.
+
+    A length s becomes s^2 / (s^2 + m), m being the mean of all the squared lengths.
+
+    Args:
+        capsules: One image's capsules, as rows. If they are of a float type, so is the result.
+
+    Example:
+        >>> relative_squash(jnp.array([[0], [0], [4]])).round(2).tolist()
+        [[0.0], [0.0], [0.75]]
+    """
+    vectors = as_points(capsules, "capsules")
+    lengths = _lengths(vectors)[:, None]
+    typical = jnp.mean(lengths**2) + _LEAST_LENGTH**2
+    return (vectors * (lengths / (lengths**2 + typical))).astype(float_type(capsules))
+
+
 def route_by_agreement(
     votes: Shaped[ArrayLike, "n classes d"],
     *,

@@ -6,16 +6,18 @@ synthetic:
   train: 360
   val: 12
   test: 40
+  varied: 0.75
 band:
   depth: 64
   bm3d: false
 glands:
   threshold: 0.6
   smallest: auto
+  thin: 28
 blocks:
   side: 48
   thin: 0.3
-  cross_entropy: 2.0
+  cross_entropy: 5.0
 training:
   steps: 7000
   batch: 8

@@ -104,6 +104,7 @@ TABLE = {
         VOTES, (random(5), random(3), random(3)), {"iterations": 2}, {"sharpness": 0.5}
     ),
     "sample": Case(IMAGE, (9 * random(5), 12 * random(5))),
+    "relative_squash": Case(POINTS),
     "squash": Case(POINTS),
     "strip_match": Case(
         (1, 2, 4, 16), (random(2, 2, 4, 16),), {"shift": (1, 1)}, {"stiffness": 0.01}

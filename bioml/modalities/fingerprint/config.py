@@ -10,6 +10,7 @@ from bioml.training.settings import Training
 
 Side = Annotated[int, Field(ge=64, le=1024, multiple_of=8)]
 Width = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
+Stride = Literal[1, 2, 4, 8]
 
 
 class Scan(Settings):
@@ -18,6 +19,7 @@ class Scan(Settings):
     side: Side = 512
     crop: Side = 400
     five_crops: bool = False
+    noisy_border: float = Field(default=0.0, ge=0, lt=0.5)  # of `side`, at each edge
 
     @model_validator(mode="after")
     def _crop_fits(self) -> "Scan":
@@ -31,8 +33,10 @@ class Network(Settings):
 
     kind: Literal["capsules", "matrix", "residual", "field"] = "capsules"
     widths: tuple[Width, ...] = Field(default=(32, 48, 64, 64, 64), min_length=4, max_length=5)
+    kernel: Literal[3, 5, 7] = 3
+    strides: tuple[Stride, Stride, Stride, Stride, Stride] = (8, 2, 2, 1, 2)
     attention: int = Field(default=64, ge=0, le=1024)
-    squash: Literal["global", "usual"] = "global"
+    squash: Literal["global", "relative", "usual"] = "global"
     routing: int = Field(default=2, ge=1, le=10)
     members: int = Field(default=1, ge=1, le=10)
     mirrored: bool = False  # whether predictions also see the print's mirror image
@@ -103,17 +107,18 @@ class FingerprintConfig(RunConfig):
     def ignored_keys(self) -> dict[str, str]:
         kind = self.network.kind
         of_capsules = "network.attention", "network.squash", "loss.triplet"
+        of_stem = "network.kernel", "network.strides"
         unused = {
             "capsules": (),
             "matrix": of_capsules,
             "residual": (*of_capsules, "network.routing"),
-            "field": (*of_capsules, "network.routing", "scan"),
+            "field": (*of_capsules, "network.routing", *of_stem, "scan"),
         }[kind]
         ignored = because(f"network.kind is {kind}", *unused, "training.bfloat16")
         if kind != "capsules" or not self.network.attention or self.network.routing == 1:
             ignored |= because("no attention capsules are routed", "protocol.against_capsnet")
         if self.plugged:
-            own = "network.widths", "network.routing", "network.members"
+            own = "network.widths", "network.routing", "network.members", *of_stem
             ignored |= because("the plugin is the network", *of_capsules, *own)
         return ignored
 

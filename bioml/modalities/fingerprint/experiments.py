@@ -65,20 +65,19 @@ class FingerprintExperiment(ClassExperiment):
     ) -> Iterator[tuple[str, Sample, float]]:
         for sample in self._explained(split, model, predictions, workdir):
             yield "attention_share", sample, float(predictions.values[sample]["attention_share"])
-        yield from self._wrong_labels(split, model)
+        yield from self._wrong_labels(split, predictions)
 
-    def _wrong_labels(self, split: Split, model: Fitted) -> Iterator[tuple[str, Sample, float]]:
-        """What the model says of the training prints whose labels it was told wrong."""
-        seen = set(model.trained_on)
-        pairs = zip(split.training, with_label_noise(split.training, self.config), strict=True)
-        told = {
-            true: noisy.label for true, noisy in pairs if noisy is not true and true.capture in seen
-        }
-        predictions = self.classify(list(told), model).values if told else {}
-        for sample, wrong in told.items():
-            predicted = self._class_of(predictions.get(sample))
-            yield "fic", sample, float(predicted == wrong)
-            yield "tii", sample, float(predicted == sample.label)
+    def _wrong_labels(
+        self, split: Split, predictions: Processed
+    ) -> Iterator[tuple[str, Sample, float]]:
+        """What the model says of test prints that are mislabelled as the training prints were."""
+        for true, noisy in zip(
+            split.probe, with_label_noise(split.probe, self.config), strict=True
+        ):
+            if noisy is not true:
+                predicted = self._class_of(predictions.values.get(true))
+                yield "fic", true, float(predicted == noisy.label)
+                yield "tii", true, float(predicted == true.label)
 
     def _explained(
         self, split: Split, model: Fitted, predictions: Processed, workdir: Path | None

@@ -1,5 +1,6 @@
 """The fingerprint recipe: a framed print, a network's logits, and calibrated probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,11 +28,16 @@ from bioml.modalities.fingerprint.roi import (
 )
 from bioml.models.adapter import Adapter, Variables
 from bioml.models.capsules import CapsFingerNet, MatrixCapsules
-from bioml.models.classifiers import FieldNet, Prediction, ResidualNet
+from bioml.models.classifiers import FieldNet, Kernels, Prediction, ResidualNet
 from bioml.models.layers import as_floats
 from bioml.runtime.config import Settings
 
 _STRONGEST = 150  # couplings, among which the paper counts attention capsules
+_SQUASHES: dict[str, Callable[[Array], Array]] = {
+    "global": ops.global_squash,
+    "relative": ops.relative_squash,
+    "usual": ops.squash,
+}
 
 
 class Ensemble(nn.Module):
@@ -50,20 +56,24 @@ class Ensemble(nn.Module):
 
     def _member(self, name: str) -> nn.Module:
         settings = self.settings
+        kernels = Kernels(settings.kernel, settings.strides)
         if settings.kind == "capsules":
-            squashing = ops.global_squash if settings.squash == "global" else ops.squash
             return CapsFingerNet(
                 self.classes,
                 settings.widths,
                 settings.attention,
-                squashing,
+                _SQUASHES[settings.squash],
                 settings.routing,
+                kernels,
                 name=name,
             )
         if settings.kind == "matrix":
-            return MatrixCapsules(self.classes, settings.widths, settings.routing, name=name)
-        kind = FieldNet if settings.kind == "field" else ResidualNet
-        return kind(self.classes, settings.widths, name=name)
+            return MatrixCapsules(
+                self.classes, settings.widths, settings.routing, kernels=kernels, name=name
+            )
+        if settings.kind == "residual":
+            return ResidualNet(self.classes, settings.widths, kernels, name=name)
+        return FieldNet(self.classes, settings.widths, name=name)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,18 @@ def _prepared(config: FingerprintConfig, upright: Upright) -> Outcome:
         return Outcome(field.astype(np.float16), factors, landmarks)
     pixels = square(frame.pixels, config.scan.side)
     normalised = 0.5 + (pixels - pixels.mean()) / (5 * pixels.std())
-    return Outcome(to_picture(normalised)[..., None], factors, landmarks)
+    picture = _with_noisy_border(to_picture(normalised), config.scan.noisy_border)
+    return Outcome(picture[..., None], factors, landmarks)
+
+
+def _with_noisy_border(picture: np.ndarray, share: float) -> np.ndarray:
+    """The paper's test of attention to the middle. Each print has its own noise, every time."""
+    width = round(share * len(picture))
+    if not width:
+        return picture
+    noisy = np.random.default_rng(int(picture.sum())).integers(256, size=picture.shape, dtype="u1")
+    noisy[width:-width, width:-width] = picture[width:-width, width:-width]
+    return noisy
 
 
 def set_upright(image: Float[np.ndarray, "h w"]) -> Upright:
