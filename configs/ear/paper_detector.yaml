@@ -10,4 +10,5 @@ training:
   batch: 256
   learning_rate: 0.03
   weight_decay: 0.03
-  checkpoint_every: 1000
+  checkpoint_every: 250
+  patience: 4

@@ -12,4 +12,5 @@ training:
   batch: 128
   learning_rate: 0.02
   weight_decay: 0.01
-  checkpoint_every: 1000
+  checkpoint_every: 250
+  patience: 4

@@ -12,6 +12,7 @@ from bioml.api.train import train
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.outcome import Processed
 from bioml.modalities.fingerprint.protocols import with_label_noise
+from bioml.modalities.fingerprint.roi import acquire
 from bioml.modalities.fingerprint.synthetic import Print
 from bioml.runtime.errors import InputError
 from tests.support import command, evaluate, predict
@@ -139,7 +140,7 @@ def test_fic_and_tii_tell_a_repeated_wrong_label_from_a_mended_one(
 ):
     config = load_config("fingerprint/paper", data | SMALL | {"loss.label_noise": 0.25})
     experiment = experiment_on(config)
-    true = experiment.splits[0].training
+    true = experiment.splits[0].probe
     told = dict(zip(true, with_label_noise(true, config), strict=True))
 
     def classify(_, samples, model):
@@ -150,6 +151,17 @@ def test_fic_and_tii_tell_a_repeated_wrong_label_from_a_mended_one(
         )
 
     monkeypatch.setattr(type(experiment), "classify", classify)
-    model = Fitted(trained_on=tuple(sample.digest for sample in true))
+    model = Fitted(trained_on=tuple(sample.digest for sample in experiment.splits[0].training))
     metrics = experiment.evaluate(model, None).metrics(config)
-    assert (metrics["fic"], metrics["tii"], metrics["counts"]["fic"]) == (fic, tii, 4)
+    assert (metrics["fic"], metrics["tii"], metrics["counts"]["fic"]) == (fic, tii, len(true) // 4)
+
+
+def test_a_noisy_border_leaves_the_middle_as_it_is():
+    image = Print(label="W", finger=(0, 0, 0)).render() / 255
+    clean, noisy, again = (
+        acquire(load_config("fingerprint/paper", {"scan.noisy_border": share}), image).value
+        for share in (0, 0.25, 0.25)
+    )
+    np.testing.assert_array_equal(noisy, again)
+    np.testing.assert_array_equal(noisy[128:-128, 128:-128], clean[128:-128, 128:-128])
+    assert abs(np.corrcoef(noisy[:128].ravel(), clean[:128].ravel())[0, 1]) < 0.02

@@ -27,8 +27,13 @@ def compared(s):
     return special.expit(3 * stats.zscore(norm(s))) * s / norm(s)
 
 
+def relative(s):
+    return norm(s) ** 2 / (np.mean(norm(s) ** 2) + norm(s) ** 2) * s / norm(s)
+
+
 @pytest.mark.parametrize(
-    ("squash", "formula"), [(ops.squash, usual), (ops.global_squash, compared)]
+    ("squash", "formula"),
+    [(ops.squash, usual), (ops.global_squash, compared), (ops.relative_squash, relative)],
 )
 def test_squashes_follow_their_formulas_image_by_image(squash, formula, rng):
     layers = rng.normal(size=(3, 12, 8)) * [[[0.3]], [[1]], [[40]]]
@@ -42,6 +47,7 @@ def test_squashes_follow_their_formulas_image_by_image(squash, formula, rng):
     [
         ops.squash,
         ops.global_squash,
+        ops.relative_squash,
         ops.capsule_lengths,
         lambda c: ops.route_by_agreement(c[None], iterations=3, squashing=ops.global_squash)[0],
         lambda c: ops.route_by_em(c[None], c[0, :1], c[:, 0], c[:, 1], iterations=3).logits,
