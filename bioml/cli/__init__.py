@@ -6,6 +6,7 @@ Heavy libraries are imported only once the arguments are understood.
 import argparse
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -44,6 +45,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 rejected by `verify` or `compare`, 2 bad input, 130 after Ctrl-C."""
     atexit.register(gc.freeze)  # The last collection, over all of JAX, takes a quarter of a second.
+    # We give each core its own images. On a busy machine, BLAS's threads only wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         from bioml.runtime.progress import messages_on_console
