@@ -1,4 +1,4 @@
-# The light U-Net without BM3D, trained for thin and thick scans. On phantoms it makes builtin:oct.
+# The light U-Net without BM3D, trained for thin and thick scans.
 #   python train.py --config configs/oct/best.yaml [--data DATA] --workdir runs/oct-best
 modality: oct
 seed: 0
@@ -6,7 +6,6 @@ synthetic:
   train: 360
   val: 12
   test: 40
-  varied: 0.75
 band:
   depth: 64
   bm3d: false
@@ -17,7 +16,7 @@ glands:
 blocks:
   side: 48
   thin: 0.3
-  cross_entropy: 5.0
+  cross_entropy: 2.0
 training:
   steps: 7000
   batch: 8
