@@ -6,6 +6,7 @@ from .api.fitting import fit as fit
 from .api.fitting import load as load
 from .api.gallery import Gallery as Gallery
 from .api.model import Model as Model
+from .api.score_files import fuse as fuse
 from .data.arrays import make_samples as make_samples
 from .jobs.plugin import Plugin as Plugin
 from .runtime.errors import AcquisitionError as AcquisitionError

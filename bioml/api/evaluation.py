@@ -1,8 +1,6 @@
 """The one evaluation, on which the API, `evaluate` and sweeps rest; and that of score files."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from bioml.api import migrations
 from bioml.api.configs import ignored_among
 from bioml.api.model_folder import model_digest
+from bioml.evaluation.systems import model_beside
 from bioml.jobs.experiment import Experiment, Results
 from bioml.jobs.fitted import Fitted
 from bioml.runtime.config import RunConfig, dotted
@@ -88,12 +87,8 @@ def _inputs(config: RunConfig) -> list[str | Path | None]:
 
 
 def _require_own_scores(config: RunConfig, digest: str) -> None:
-    if not (scores := threshold_scores(config)):
-        return
-    owner = digest
-    with suppress(OSError, ValueError, KeyError, TypeError):  # Another tool's scores name no model.
-        owner = json.loads(scores.with_name("metrics.json").read_bytes())["model_sha256"]
-    if owner != digest:
+    scores = threshold_scores(config)
+    if scores and model_beside(scores) not in (None, digest):
         raise InputError(
             f"threshold.scores, {scores}, is another model's: evaluate this one on that data"
         )

@@ -18,6 +18,7 @@ from bioml.runtime.errors import InputError
 _COMMANDS = (
     "train",
     "evaluate",
+    "fuse",
     "predict",
     "extract",
     "export",

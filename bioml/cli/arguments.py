@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from bioml.api.model import Model
     from bioml.jobs.plugin import Plugin
 
+_SCORE_KEY = re.compile(r"(seed|threshold(\.\w+)?)=")
+
 
 def add_config(parser: ArgumentParser) -> None:
     text = "a YAML file, or the name of a shipped config such as palm/best"
@@ -48,6 +50,13 @@ def add_decision(parser: ArgumentParser) -> None:
     parser.add_argument("--threshold", type=number, help="the least score to accept, not a rate")
 
 
+def add_dev_and_names(parser: ArgumentParser) -> None:
+    text = "each score file's development scores, in the same order"
+    parser.add_argument("--dev", nargs="+", default=[], metavar="FILE", help=text)
+    text = "what to call the systems, in place of their paths"
+    parser.add_argument("--names", nargs="+", default=[], metavar="NAME", help=text)
+
+
 def add_overrides(parser: ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="a config key")
 
@@ -77,6 +86,19 @@ def inputs(args: Namespace, *, needed: bool = True) -> tuple[list[str], dict[str
     if needed and not files:
         raise InputError("there is no INPUT: give a file")
     return files, parse_overrides(keys)
+
+
+def score_files(args: Namespace) -> dict[str, Any]:
+    """`scores`, `dev`, `names` and `overrides`. A list takes in the overrides that follow it."""
+    from bioml.runtime.config import parse_overrides
+
+    keys = list(args.overrides)
+    lists: dict[str, Any] = {}
+    for option in ("scores", "dev", "names"):
+        words = getattr(args, option)
+        keys += [word for word in words if _SCORE_KEY.match(word) and not Path(word).exists()]
+        lists[option] = [word for word in words if word not in keys]
+    return lists | {"overrides": parse_overrides(keys)}
 
 
 def image_files(names: Sequence[str]) -> list[str]:

@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
-from bioml.cli import arguments
+from bioml.cli import arguments, printing
 from bioml.runtime.errors import InputError
 
 
@@ -13,6 +12,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_data(parser)
     parser.add_argument("--out", help="the folder for the report; by default RUN/eval")
     parser.add_argument("--scores", nargs="+", metavar="FILE", help="report on score files instead")
+    arguments.add_dev_and_names(parser)
+    text = "the scores are log-likelihood ratios, so also give Cllr"
+    parser.add_argument("--llr", action="store_true", help=text)
     arguments.add_overrides(parser)
 
 
@@ -29,6 +31,11 @@ def _evaluate_model(args: Namespace) -> None:
     from bioml.api.configs import BUILTIN
     from bioml.runtime.progress import log, log_some
 
+    if args.dev or args.names or args.llr:
+        raise InputError(
+            "--dev, --names and --llr are for --scores: for a run's threshold, "
+            "give threshold.scores=FILE"
+        )
     if args.workdir.startswith(BUILTIN) and not args.out:
         raise InputError(f"{args.workdir} is read-only: give --out")
     arguments.start_jax(hosts=True)
@@ -39,32 +46,16 @@ def _evaluate_model(args: Namespace) -> None:
     log.info(f"Wrote {out / 'report.html'}")
     data = " (synthetic data)" if metrics["synthetic"] else ""
     print(f"Protocol: {metrics['protocol']}{data}")
-    _print_metrics(metrics)
+    printing.print_metrics(metrics)
 
 
 def _evaluate_scores(args: Namespace) -> None:
     from bioml.api.score_files import evaluate_scores
-    from bioml.evaluation.labels import LABELS, points
-    from bioml.runtime.progress import log, log_some
+    from bioml.runtime.progress import log
 
-    if args.workdir or args.data or args.plugin or args.overrides:
+    if args.workdir or args.data or args.plugin:
         raise InputError("--scores needs no run and no data: give only the files, and --out")
     out = Path(args.out) if args.out else None
-    metrics = evaluate_scores([Path(name) for name in args.scores], out)
-    for name, own in metrics["systems"].items():
-        print(name)
-        _print_metrics(own)
-        for key, paired in metrics["differences"].get(name, {}).items():
-            ends = " to ".join(map(points, paired["interval"]))
-            title = f"{LABELS[key]} less the first's"
-            print(f"{title:38}{points(paired['difference'])} points; paired 95% interval {ends}")
-    log_some(metrics["remarks"])
+    metrics = evaluate_scores(out=out, llrs=args.llr, **arguments.score_files(args))
+    printing.print_systems(metrics)
     log.info(f"Wrote {out / 'report.html'}" if out else "For the plots, give --out.")
-
-
-def _print_metrics(metrics: dict[str, Any]) -> None:
-    from bioml.evaluation.labels import LABELS, percent
-
-    for name, label in LABELS.items():
-        if name in metrics:
-            print(f"{label:30}{percent(metrics[name])}")

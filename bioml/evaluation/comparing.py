@@ -1,64 +1,62 @@
 """Anyone's score files, side by side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bioml.evaluation.intervals import Resamples, as_metrics
-from bioml.evaluation.metrics import estimate
-from bioml.evaluation.score_files import from_rows
-from bioml.evaluation.score_lists import pair_lists
-from bioml.evaluation.score_text import read_rows
+from bioml.evaluation.intervals import Estimate, Resamples, as_metrics
+from bioml.evaluation.likelihood_ratios import cllr, min_cllr
+from bioml.evaluation.metrics import LONGEST_CMC, Defaults, estimate, rates_by_threshold
 from bioml.evaluation.scores import Scores
+from bioml.evaluation.systems import Systems
+from bioml.evaluation.thresholds import Targets, Thresholds, choose_thresholds
 from bioml.runtime.errors import InputError
 from bioml.runtime.files import write_json
 
-_BACKWARDS = 0.6  # An EER above this is far worse than chance.
 _LONGEST_TITLE = 40
 
 
 @dataclass(frozen=True)
 class ScoreComparison:
-    """The scores of several systems, by name. The others are compared with the first."""
+    """The scores of several systems, by name. The others are compared with the first.
+
+    Attributes:
+        thresholds: Those of the systems that have development scores.
+        remarks: What the reader should know of how the scores came about.
+        llrs: Whether the scores are log-likelihood ratios, so that Cllr has a meaning.
+    """
 
     systems: dict[str, Scores]
     seed: int = 0
+    thresholds: Mapping[str, Thresholds] = field(default_factory=dict)
+    remarks: Sequence[str] = ()
+    llrs: bool = False
 
     @classmethod
-    def of(cls, paths: Sequence[Path]) -> "ScoreComparison":
-        """Each file is a system, but for pyeer's lists, of which two make one."""
-        names = _names(paths)
-        systems = {}
-        lists = {}
-        for name, path in zip(names, paths, strict=True):
-            rows = read_rows(path)
-            if rows.width == 1:
-                lists[name] = rows["score"].to_numpy()
-            else:
-                systems[name] = from_rows(rows, path)
-        systems |= pair_lists(lists)
-        for name, scores in systems.items():
-            if scores.rates.acquired().eer() > _BACKWARDS:
-                raise InputError(
-                    f"{name}: impostors score higher than genuine pairs: negate distances"
-                )
-        return cls({name: systems[name] for name in names if name in systems})
+    def of(
+        cls, systems: Systems, targets: Targets, seed: int = 0, *, llrs: bool = False
+    ) -> "ScoreComparison":
+        """With thresholds from the development scores, if there are any."""
+        if (targets.fmr or targets.fpir) and not systems.dev:
+            raise InputError("a threshold needs development scores to be chosen on: give --dev")
+        thresholds = {}
+        remarks = list(systems.remarks)
+        for name, (source, dev) in zip(systems.test, systems.dev.items(), strict=False):
+            thresholds[name] = choose_thresholds(systems.test[name], dev, source, targets)
+            remarks += [*dev.remarks, *thresholds[name].remarks]
+        return cls(systems.test, seed, thresholds, remarks, llrs)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The first system's metrics; each one's under `systems`; and each less the first's."""
         people = [owner for scores in self.systems.values() for owner in scores.owners]
         resamples = Resamples(people, self.seed)
-        estimates = {name: estimate(scores, resamples) for name, scores in self.systems.items()}
-        systems = {
-            name: as_metrics(estimates[name]) | {"counts": _counts(scores)}
-            for name, scores in self.systems.items()
-        }
+        estimates = {name: self._estimate(name, resamples) for name in self.systems}
+        systems = {name: as_metrics(own) | self._facts(name) for name, own in estimates.items()}
         first, *others = systems
         differences: dict[str, Any] = {name: {} for name in others}
         for name in others:
@@ -75,23 +73,56 @@ class ScoreComparison:
             "remarks": self._remarks(),
         }
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, metrics: dict[str, Any], method: str | None = None) -> None:
+        """`method` says in words how the scores were fused, if they were."""
         from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
 
         curves = [(name, scores.rates) for name, scores in self.systems.items()]
-        histograms = [plots.histograms(rates, name[-_LONGEST_TITLE:]) for name, rates in curves]
+        drawn = plots.trade_offs(curves)
+        if cmcs := {name: own["cmc"] for name, own in metrics["systems"].items() if "cmc" in own}:
+            drawn.append(plots.cmc(cmcs))
+        drawn += plots.open_set(list(self.systems.items()))
+        drawn += [plots.histograms(rates, name[-_LONGEST_TITLE:]) for name, rates in curves]
+        first = next(iter(self.systems))
+        if self.systems[first].searched and (len(self.systems) == 1 or method):
+            chosen = metrics["threshold"]["value"] if "threshold" in metrics else None
+            rates = rates_by_threshold(self.systems[first])
+            drawn.append(plots.against_threshold({"": rates}, chosen))
         pages.render(
             "comparing.html",
             folder / "report.html",
             synthetic=False,
-            metrics=self.metrics,
-            plots=[*plots.trade_offs(curves), *histograms],
+            metrics=metrics,
+            method=method,
+            plots=drawn,
         )
-        write_json(folder / "metrics.json", self.metrics)
+        write_json(folder / "metrics.json", metrics)
+
+    def _estimate(self, name: str, resamples: Resamples) -> dict[str, Estimate]:
+        verify, identify, _ = self.thresholds.get(name, Thresholds())
+        defaults = Defaults(None, identify.value) if identify else None
+        return estimate(self.systems[name], resamples, verify, defaults)
+
+    def _facts(self, name: str) -> dict[str, Any]:
+        """What has no interval."""
+        scores = self.systems[name]
+        facts: dict[str, Any] = {"counts": _counts(scores)}
+        if self.llrs:
+            facts["cllr"] = cllr(scores.rates.genuine, scores.rates.impostor)
+            facts["min_cllr"] = min_cllr(scores.rates.genuine, scores.rates.impostor)
+        if scores.searched:
+            enrolled = len({reference.subject for reference in scores.references})
+            facts["cmc"] = scores.cmc(min(LONGEST_CMC, enrolled)).tolist()
+        verify, identify, _ = self.thresholds.get(name, Thresholds())
+        if verify:
+            facts["threshold"] = verify._asdict()
+        if identify:
+            facts["identify_threshold"] = identify._asdict()
+        return facts
 
     def _remarks(self) -> list[str]:
         first = next(iter(self.systems))
-        remarks: list[str] = []
+        remarks = list(self.remarks)
         for name, scores in self.systems.items():
             remarks += scores.remarks
             if scores.anonymous:
@@ -104,18 +135,7 @@ class ScoreComparison:
                     f"{name} and {first} do not list the same comparisons, so their difference "
                     "may lie in the data. Subjects of the same name are resampled together."
                 )
-        return remarks
-
-
-def _names(paths: Sequence[Path]) -> list[str]:
-    """As much of each path as tells it from the others."""
-    whole = [path.absolute() for path in paths]
-    top = commonpath([path.parent for path in whole])
-    names: list[str] = []
-    for number, path in enumerate(whole, 1):
-        name = path.relative_to(top).as_posix()
-        names.append(f"{name} ({number})" if name in names else name)
-    return names
+        return list(dict.fromkeys(remarks))
 
 
 def _counts(scores: Scores) -> dict[str, int]:

@@ -42,6 +42,8 @@ LABELS = {
     "hter": "Mean of FAR and FRR (HTER)",
     "matching_rate": "Ranked first and accepted",
 }
+COSTS = {"cllr": "Cllr", "min_cllr": "Minimum Cllr"}  # in bits, not shares
+THRESHOLDS = {"threshold": "Chosen threshold", "identify_threshold": "Threshold for identify"}
 
 
 def percent(share: float | None) -> str:
@@ -50,6 +52,10 @@ def percent(share: float | None) -> str:
     is_nearly_none_or_all = 0 < share < 0.001 or 0.999 < share < 1
     digits = 4 if is_nearly_none_or_all else 2
     return f"{100 * share:.{digits}f}%"
+
+
+def bits(cost: float) -> str:
+    return f"{cost:.4f}"
 
 
 def points(difference: float) -> str:

@@ -125,7 +125,8 @@ class MatchResults(Results):
             "by_group": [name for name in SHOWN if name in metrics],
             "plots": [
                 *plots.trade_offs([("", scores.rates) for scores in self.trials]),
-                plots.cmc(metrics["cmc"]),
+                plots.cmc({"": metrics["cmc"]}),
+                *plots.open_set([("", scores) for scores in self.trials]),
                 plots.histograms(first.rates),
                 plots.against_threshold({"": rates_by_threshold(first)}, chosen),
                 plots.error_against_discard(metrics["error_against_discard"]),

@@ -26,7 +26,7 @@ class Chosen(NamedTuple):
 class Defaults(NamedTuple):
     """The thresholds that a gallery of a split's enrolled images would use."""
 
-    verify: float
+    verify: float | None  # Score files have none.
     identify: float
 
 
@@ -105,7 +105,7 @@ def _verification(
     fixed = {}  # by the prefix of the metrics' names
     if chosen:
         fixed[""] = chosen.value
-    if defaults:
+    if defaults and defaults.verify is not None:
         fixed["verify_"] = defaults.verify
     attempted, acquired = resample_curves(scores, resamples, list(fixed.values()))
     found = {

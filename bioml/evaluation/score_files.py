@@ -63,6 +63,15 @@ def from_rows(rows: pl.DataFrame, path: Path, dtype: type = np.float64) -> Score
     return scores
 
 
+def listed_scores(probes: Sequence[Template], references: Sequence[Template], rows: Tile) -> Scores:
+    """Ranks have a meaning only where probes can be told apart, and each met every subject."""
+    met = np.bincount(rows.probes)
+    enrolled = len({reference.subject for reference in references})
+    distinct = len({probe.name for probe in probes}) > 1 or met.max() == len(references)
+    searched = bool(distinct and met.min() == met.max() >= enrolled)
+    return Scores(probes, references, partial(row_tiles, rows), searched=searched)
+
+
 def anonymous_scores(genuine: Bool[np.ndarray, " n"], values: Float[np.ndarray, " n"]) -> Scores:
     """Rows that name nobody are dealt out in turn to as many groups as resampling weights."""
     groups = np.arange(len(values), dtype=np.int32) % MOST_UNITS
@@ -91,13 +100,7 @@ def _named_scores(rows: pl.DataFrame, values: Float[np.ndarray, " n"], path: Pat
         raise InputError(f"{path}: a row lacks a subject: fill it in, or remove the row")
     probes, probe_numbers = _templates(rows, "probe")
     references, reference_numbers = _templates(rows, "reference")
-    # Ranks have a meaning only where probes can be told apart, and each met every subject.
-    met = np.bincount(probe_numbers)
-    enrolled = len({reference.subject for reference in references})
-    distinct = len({probe.name for probe in probes}) > 1 or met.max() == len(references)
-    searched = bool(distinct and met.min() == met.max() >= enrolled)
-    tiles = partial(row_tiles, Tile(probe_numbers, reference_numbers, values))
-    return Scores(probes, references, tiles, searched=searched)
+    return listed_scores(probes, references, Tile(probe_numbers, reference_numbers, values))
 
 
 def _templates(rows: pl.DataFrame, side: str) -> tuple[list[Template], Int[np.ndarray, " n"]]:

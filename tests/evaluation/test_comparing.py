@@ -10,6 +10,8 @@ from bioml.cli import main
 from bioml.evaluation import score_text
 from bioml.evaluation.comparing import ScoreComparison
 from bioml.evaluation.score_files import read_scores
+from bioml.evaluation.systems import read_systems
+from bioml.evaluation.thresholds import Targets
 from bioml.runtime.errors import InputError
 
 HEADER = "probe_template_id,probe_subject_id,bio_ref_template_id,bio_ref_subject_id,score"
@@ -30,7 +32,7 @@ def compare(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
-    return ScoreComparison.of([folder / name for name in files])
+    return ScoreComparison.of(read_systems([folder / name for name in files]), Targets())
 
 
 FORMS = {
@@ -73,7 +75,7 @@ def test_score_files_as_people_have_them(form, tmp_path):
 def test_a_bad_score_file_names_the_cause(text, message, tmp_path):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        ScoreComparison.of([tmp_path / "s.csv"])
+        read_systems([tmp_path / "s.csv"])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from PIL import Image
 
-from bioml.evaluation.labels import LABELS, percent, points
+from bioml.evaluation.labels import COSTS, LABELS, THRESHOLDS, bits, percent, points
 from bioml.evaluation.report import plots
 from bioml.runtime.config import to_yaml
 
@@ -19,7 +19,8 @@ from bioml.runtime.config import to_yaml
 def render(template: str, path: Path, **context: Any) -> None:
     loader = PackageLoader("bioml.evaluation.report")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    pages.filters.update(percent=percent, points=points, inline=_inline, yaml=to_yaml)
+    pages.filters.update(bits=bits, percent=percent, points=points, inline=_inline, yaml=to_yaml)
+    pages.globals.update(costs=COSTS, thresholds=THRESHOLDS)
     pages.tests["has"] = operator.contains
     path.write_text(
         pages.get_template(template).render(context, labels=LABELS), "utf-8", "backslashreplace"

@@ -1,6 +1,6 @@
 """The plots of the reports. They use no global Matplotlib state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from scipy.special import ndtr, ndtri
 
 from bioml.evaluation.rates import ErrorRates
+from bioml.evaluation.scores import Scores
 
 Curves = Sequence[tuple[str, ErrorRates]]
 
@@ -87,11 +88,23 @@ def roc(curves: Curves) -> Axes:
     return axes
 
 
-def cmc(rates: Sequence[float]) -> Axes:
+def open_set(systems: Sequence[tuple[str, Scores]]) -> list[Axes]:
+    """FNIR against FPIR, if any system has non-mated searches."""
+    curves = [(name, scores.open_set.rates) for name, scores in systems if scores.open_set]
+    curves = [(name, rates) for name, rates in curves if len(rates.impostor)]  # not all failed
+    if not curves:
+        return []
+    x = "False positive identification rate, FPIR"
+    return [det(curves, "FNIR against FPIR", x, "False negative id. rate, FNIR")]
+
+
+def cmc(curves: Mapping[str, Sequence[float]]) -> Axes:
     axes = new_axes("CMC", "Rank", "Identification rate (%)")
-    axes.plot(range(1, len(rates) + 1), rates, ".-", color=BLUE)
+    for name, rates in curves.items():
+        axes.plot(range(1, len(rates) + 1), rates, marker=".", **_style(name, curves))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _up_to_all(axes)
+    _legend(axes)
     return axes
 
 
@@ -247,7 +260,7 @@ def _operating_points(rates: ErrorRates) -> tuple[np.ndarray, np.ndarray]:
     return rates.far(thresholds), rates.frr(thresholds)
 
 
-def _style(name: str, curves: Curves) -> dict[str, Any]:
+def _style(name: str, curves: Sized) -> dict[str, Any]:
     """Curves without names are the splits of one experiment."""
     if name:
         return {"label": f" {name}"}  # Matplotlib hides a label that starts with "_".
