@@ -1,6 +1,6 @@
 """The exported U-Net in float32 and in int8: size, Dice, and time on one core.
 
-    python -m benchmarks.oct_int8
+python -m benchmarks.oct_int8
 """
 
 import tempfile

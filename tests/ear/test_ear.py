@@ -66,7 +66,8 @@ def test_the_window_classifier_finds_ears(tmp_path):
     keys = {"training.steps": 600, "augment.rotation": 10}
     train(load_config("ear/paper_detector", keys), tmp_path)
     metrics = evaluate(tmp_path)
-    assert metrics["window_accuracy"] > 0.75
+    upright = evaluate(tmp_path, {"window_rotation": 0})
+    assert upright["window_accuracy"] > metrics["window_accuracy"] > 0.75
     assert metrics["ap"] > 0.5
 
 

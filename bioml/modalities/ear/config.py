@@ -49,7 +49,7 @@ class Detection(Settings):
 class EarConfig(MatchConfig):
     """`paper`, `perceptron` and `embedding` identify ears; `windows` and `detector` find them."""
 
-    EVALUATION_KEYS: ClassVar = MatchConfig.EVALUATION_KEYS | {"probe_rotation"}
+    EVALUATION_KEYS: ClassVar = MatchConfig.EVALUATION_KEYS | {"probe_rotation", "window_rotation"}
     ADJUSTABLE_KEYS: ClassVar = MatchConfig.ADJUSTABLE_KEYS | {"least_score"}
     PATH_KEYS: ClassVar = (*MatchConfig.PATH_KEYS, "detector")
     FEATURE_KEYS: ClassVar = ("dimensions",)
@@ -63,6 +63,7 @@ class EarConfig(MatchConfig):
     detector: str | None = Field(default=None, min_length=1)
     least_score: float = Field(default=0.5, ge=0, le=1)
     probe_rotation: float = Field(default=0.0, ge=0, le=180)
+    window_rotation: float = Field(default=35.0, ge=0, le=180)
     augment: EarAugment = EarAugment()
     training: Training = Training()  # type: ignore[assignment]
 
@@ -89,7 +90,7 @@ class EarConfig(MatchConfig):
 
     def ignored_keys(self) -> dict[str, str]:
         method = f"method is {self.method}"
-        ignored = super().ignored_keys() | because(method, "detection")
+        ignored = super().ignored_keys() | because(method, "detection", "window_rotation")
         if not self.detector:
             ignored |= because("it has no detector", "least_score")
         if self.asks_for_embedding:
@@ -124,6 +125,6 @@ class EarDetectorConfig(EarConfig):
         training = "init_from", "augment.shift", "training.bfloat16"
         own = ["detection"]
         if self.method == "detector":
-            own = ["augment.rotation", "training.patience"]
+            own = ["augment.rotation", "training.patience", "window_rotation"]
         keys = *identifying, "any_sensor", "breakdown", *protocol, *training, *own
         return because(f"method is {self.method}", *keys)

@@ -53,7 +53,8 @@ class EarDetection(DetectionExperiment):
         if self.config.method != "windows":
             return ()
         seed = [self.config.seed, *sample.digest.encode()]
-        return windows.judge_windows(state, marked_photo(pixels, true), seed)
+        photo = marked_photo(pixels, true)
+        return windows.judge_windows(state, photo, self.config.window_rotation, seed)
 
 
 def _turned(pixels: np.ndarray, degrees: float) -> np.ndarray:

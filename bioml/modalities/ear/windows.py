@@ -34,7 +34,6 @@ _POOL = 24_000  # windows of each class
 _LEAST_LOG_ODDS = -2  # of a window that is worth listing
 _MOST_PER_PHOTO = 100
 _TEST_PAIRS = 10
-_TEST_VIEWS = Augment(rotation=35)
 
 
 def pyramid(photo: Image.Image, aspect: float) -> list[np.ndarray]:
@@ -70,13 +69,16 @@ def find_ears(
     return suppress(np.concatenate(found), most=most)
 
 
-def judge_windows(state: State, labelled: MarkedPhoto, seed: Sequence[int]) -> list[bool]:
-    """Whether each test window is classified rightly: rotated ears, then as many negatives."""
+def judge_windows(
+    state: State, labelled: MarkedPhoto, degrees: float, seed: Sequence[int]
+) -> list[bool]:
+    """Whether each test window is classified rightly: ears, then as many negatives."""
     rng = np.random.default_rng(seed)
     aspect = float(state["aspect"][0])
     if not len(labelled.boxes):
         return []
-    ears, negatives = _draw_windows(_TEST_VIEWS, labelled, aspect, _TEST_PAIRS, rng)
+    views = Augment(rotation=degrees)
+    ears, negatives = _draw_windows(views, labelled, aspect, _TEST_PAIRS, rng)
     logits = np.asarray(_classify(state, np.stack(ears + negatives)))
     labels = np.repeat([1, 0], _TEST_PAIRS)
     return (logits.argmax(axis=1) == labels).tolist()
