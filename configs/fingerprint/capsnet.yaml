@@ -6,7 +6,7 @@ network:
   kind: capsules
   attention: 0
   squash: usual
-  routing: 3
+  routing: 2
 augment:
   jitter: 0.2
   rotation: 15

@@ -3,8 +3,7 @@
 title: Attention and global squash
 base: fingerprint/paper
 set:
-  training.steps: 800  # a size for two CPU cores
-  training.checkpoint_every: 200
+  protocol.folds: 5
 grid:
   network.squash: [usual, global]
   network.attention: [0, 64]

@@ -2,8 +2,5 @@
 #   bioml sweep --config fingerprint/sweeps/attention --data DATA --workdir runs/fingerprint-attention
 title: Attention capsules
 base: fingerprint/paper
-set:
-  training.steps: 800  # a size for two CPU cores
-  training.checkpoint_every: 200
 grid:
   network.attention: [32, 64, 128]

@@ -2,9 +2,6 @@
 #   bioml sweep --config fingerprint/sweeps/couplings --data DATA --workdir runs/fingerprint-couplings
 title: Share of attention capsules
 base: fingerprint/paper
-set:
-  training.steps: 800  # a size for two CPU cores
-  training.checkpoint_every: 200
 grid:
   protocol.against_capsnet: [false, true]
 plot: attention_share

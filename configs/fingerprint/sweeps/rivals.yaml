@@ -2,7 +2,6 @@
 #   bioml sweep --config fingerprint/sweeps/rivals --data DATA --workdir runs/fingerprint-rivals
 title: Caps-FingerNet and its rivals
 set:
-  training.steps: 800  # a size for two CPU cores
-  training.checkpoint_every: 200
+  protocol.folds: 5
 grid:
   base: [fingerprint/paper, fingerprint/capsnet, fingerprint/matrix, fingerprint/residual]

@@ -1,9 +1,6 @@
-# One, two and three iterations of routing.
+# One, two and three iterations of routing, in each of the three capsule networks.
 #   bioml sweep --config fingerprint/sweeps/routing --data DATA --workdir runs/fingerprint-routing
 title: Routing iterations
-base: fingerprint/paper
-set:
-  training.steps: 800  # a size for two CPU cores
-  training.checkpoint_every: 200
 grid:
+  base: [fingerprint/paper, fingerprint/capsnet, fingerprint/matrix]
   network.routing: [1, 2, 3]
