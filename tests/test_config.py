@@ -1,7 +1,7 @@
 import pytest
 
 from bioml import load_config
-from bioml.api.sweep import read_plan
+from bioml.api.sweep_plan import read_plan
 from bioml.runtime.config import SHIPPED, parse_overrides, to_yaml
 from bioml.runtime.errors import InputError
 

@@ -112,6 +112,9 @@ def test_an_earlier_versions_results_count_as_its_own(run, plan, hand_folder, tm
         ("sweep", "--config", plan, "--workdir", tmp_path / "c"),
     ]
     assert [command(*call) for call in calls] == [0] * 3
+    shutil.rmtree(tmp_path / "c/scores")
+    for newer in (tmp_path / "c/runs.csv", *tmp_path.glob("c/cells/*.npz")):
+        newer.unlink()
     as_if_unrecorded(tmp_path)
     shutil.copy(tmp_path / "a/scores.csv", tmp_path / "a/scores-dev.csv")
     calls[0] = calls[0][:-1]

@@ -1,8 +1,14 @@
+import csv
+from statistics import mean, stdev
+
 import pytest
 
 from bioml import load_config
 from bioml.api import sweep
+from bioml.api.experiments import experiment_on
 from bioml.api.train import train
+from bioml.evaluation.score_files import read_scores
+from bioml.jobs.experiment import Experiment
 from bioml.jobs.recipe import Acquisition
 from bioml.runtime.errors import InputError
 from tests.support import evaluate
@@ -65,3 +71,53 @@ def test_a_sweep_of_networks_shows_their_costs_and_curves(tmp_path):
     dense, frangi = sweep.sweep(plan, tmp_path / "out", small)
     assert (dense["weights"], frangi["weights"]) == (5564, None)
     assert (tmp_path / "out/report.html").read_text().count("<img") == 3
+
+
+def test_seeds_other_data_a_rival_and_kept_scores(plan, hand_folder, tmp_path, monkeypatch):
+    header, *lines = (hand_folder / "halves.csv").read_text().splitlines()
+    first, other = tmp_path / "first.csv", tmp_path / "other.csv"
+    for path, own in ((first, lines[:16]), (other, lines[16:])):
+        path.write_text("\n".join([header, *(f"{hand_folder}/{line}" for line in own)]))
+    plan.write_text("base: palm/pca\ngrid:\n  projection.dimensions: [1, 4]\nnames: {1: <one>}")
+    keys = {"data": str(first), "protocol.repeats": 1, "seeds": [0, 1]}
+    keys |= {"test_data": [str(first), str(other)], "against.projection.dimensions": 1}
+    fits, fit = [], Experiment.train
+    monkeypatch.setattr(Experiment, "train", lambda *a: fits.append(a) or fit(*a))
+    out = tmp_path / "out"
+    *_, rival, row = sweep.sweep(plan, out, keys)
+    assert len(fits) == 4
+    assert "<one>" not in (page := (out / "report.html").read_text())
+    assert "Each less &lt;one&gt;" in page
+
+    runs = list(csv.DictReader((out / "runs.csv").read_text().splitlines()))[-2:]
+    eers = [read_scores(out / "scores" / run["run"] / "scores.csv").rates.eer() for run in runs]
+    assert (row["eer"], row["eer_deviation"]) == pytest.approx((mean(eers), stdev(eers)))
+    assert row["eer_difference"] == pytest.approx(row["eer"] - rival["eer"])
+    assert row["eer_difference_low"] < row["eer_difference"] < row["eer_difference_high"]
+    assert rival["eer_difference"] is None
+
+    own = {"data": str(first), "protocol.repeats": 1, "projection.dimensions": 4, "seed": 1}
+    config = load_config("palm/pca", own)
+    alone = experiment_on(config, other).evaluate(experiment_on(config).train(None), None)
+    assert alone.trials[0].rates.eer() == eers[1]
+
+    swapped = first.read_text().replace(",enroll", ",test").replace(",probe", ",enroll")
+    other.write_text(swapped)
+    with pytest.raises(InputError, match="tests images that the model learned from"):
+        sweep.sweep(plan, out, {"data": str(first), "test_data": str(other)})
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"seeds": [1, 1]}, "one twice"),
+        ({"seeds": [1, 2], "seed": 3}, "no effect beside seeds"),
+        ({"against.base": "palm/best"}, "cannot name base"),
+        ({"against.projection.dimensions": 3}, "cannot be 3: use 2, 9"),
+        ({"names": {"palm/bset": "Ours"}}, "names has palm/bset"),
+    ],
+)
+def test_a_protocol_that_cannot_be_meant(keys, message, plan, tmp_path):
+    with pytest.raises(InputError, match=message):
+        sweep.sweep(plan, tmp_path / "out", keys)
+    assert not (tmp_path / "out").exists()

@@ -36,11 +36,12 @@ class Evaluation:
     results: Results = field(repr=False)
     file_names: Sequence[str] = field(repr=False)
 
-    def write(self, folder: str | Path) -> None:
+    def write(self, folder: str | Path, *, for_print: bool = False) -> None:
         """Write the report, `metrics.json` and the scores, in place of an earlier evaluation.
 
         Args:
             folder: It may hold other files, but none of these names.
+            for_print: Also write the plots and tables for a paper, in `print/`.
 
         Example:
             >>> model.evaluate().write(folder / "eval")
@@ -49,11 +50,11 @@ class Evaluation:
         """
         output = claimed_output(Path(folder), self.config, self.file_names)
         with output.locked():
-            self.publish(output)
+            self.publish(output, for_print=for_print)
 
-    def publish(self, output: Output) -> None:
+    def publish(self, output: Output, *, for_print: bool = False) -> None:
         with output.replacing(_inputs(self.config)) as scratch:
-            self.results.write(scratch, self.metrics, self.config)
+            self.results.write(scratch, self.metrics, self.config, for_print=for_print)
             write_json(scratch / "metrics.json", self.metrics)
 
 

@@ -31,7 +31,7 @@ from bioml.modalities import job_for
 from bioml.runtime.config import RunConfig, first_difference, with_values
 from bioml.runtime.devices import locked_for_hosts, on_first_host
 from bioml.runtime.errors import AcquisitionError, InputError
-from bioml.runtime.outputs import Output
+from bioml.runtime.outputs import Output, require_folder
 
 
 class Prediction(NamedTuple):
@@ -70,6 +70,7 @@ class Model:
         overrides: Mapping[str, Any] | None = None,
         *,
         out: str | Path | None = None,
+        for_print: bool = False,
     ) -> Evaluation:
         """Test it under its config's protocol.
 
@@ -77,11 +78,13 @@ class Model:
             data: Samples, or whatever `--data` takes. By default, the data that it was fitted on.
             overrides: Other values of the keys that are not part of the model.
             out: A folder for the report and the scores. By default nothing is written.
+            for_print: Also write the plots and tables for a paper, in `print/`.
 
         Example:
             >>> model.evaluate(overrides={"protocol.enroll": 1}).metrics["eer"]
             0.0
         """
+        require_folder(out, for_print)
         run = self.folder if self.folder and runs.is_run(self.folder) else None
         own_data = data is None and "data" not in (overrides or {})
         if own_data:
@@ -111,7 +114,7 @@ class Model:
         output = evaluation.claimed_output(Path(out), experiment.config, experiment.file_names())
         with locked_for_hosts(output):
             found = evaluated(run)
-            on_first_host(lambda: found.publish(output))
+            on_first_host(lambda: found.publish(output, for_print=for_print))
         return found
 
     def predict(self, image: Any) -> Prediction:

@@ -14,7 +14,7 @@ from bioml.evaluation.systems import read_systems
 from bioml.evaluation.thresholds import Targets
 from bioml.runtime.config import Settings, validate, with_values
 from bioml.runtime.errors import InputError
-from bioml.runtime.outputs import Output
+from bioml.runtime.outputs import Output, require_folder
 
 Files = str | Path | Sequence[str | Path]
 
@@ -40,8 +40,10 @@ def evaluate_scores(
     names: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
     llrs: bool = False,
+    for_print: bool = False,
 ) -> dict[str, Any]:
     """The metrics of anyone's score files. With `out`, also a report."""
+    require_folder(out, for_print)
     files = _paths(scores)
     keys, dev_files = _keys_and_dev(overrides, dev)
     inputs = [*files, *dev_files]
@@ -52,7 +54,7 @@ def evaluate_scores(
     comparison = ScoreComparison.of(systems, keys.threshold, keys.seed, llrs=llrs)
     if output:
         with output.locked(), output.replacing(inputs) as scratch:
-            comparison.write(scratch, comparison.metrics)
+            comparison.write(scratch, comparison.metrics, for_print=for_print)
     return comparison.metrics
 
 
@@ -64,6 +66,7 @@ def fuse(
     method: str = "logistic",
     names: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
+    for_print: bool = False,
 ) -> FusionResults:
     """Fuse score files into calibrated log-likelihood ratios (LLRs), or calibrate a single one.
 
@@ -74,6 +77,7 @@ def fuse(
         method: `logistic`, `sum-z` or `sum-minmax`.
         names: For the sources, in place of their paths.
         overrides: Values of `threshold.fmr`, `threshold.fpir` and `seed`.
+        for_print: Also write the plots and tables for a paper, in `print/`.
 
     Returns:
         Its `metrics` are those of `metrics.json`, and its `llrs(scores)` fuses new comparisons.
@@ -88,6 +92,7 @@ def fuse(
         >>> fused.llrs([[2], [8]]) > 0
         array([False,  True])
     """
+    require_folder(out, for_print)
     if method not in METHODS:
         raise InputError(f"the method cannot be {method}: use {', '.join(METHODS)}")
     files = _paths(scores)
@@ -102,7 +107,7 @@ def fuse(
     results = FusionResults.of(sources, method, keys.threshold, keys.seed)
     if output:
         with output.locked(), output.replacing(inputs) as scratch:
-            results.write(scratch)
+            results.write(scratch, for_print=for_print)
     return results
 
 

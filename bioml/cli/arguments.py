@@ -57,6 +57,11 @@ def add_dev_and_names(parser: ArgumentParser) -> None:
     parser.add_argument("--names", nargs="+", default=[], metavar="NAME", help=text)
 
 
+def add_for_print(parser: ArgumentParser) -> None:
+    text = "also write each plot as PDF, SVG and CSV, and each table as CSV, Markdown and LaTeX"
+    parser.add_argument("--for-print", action="store_true", help=text)
+
+
 def add_overrides(parser: ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="a config key")
 

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_dev_and_names(parser)
     text = "the scores are log-likelihood ratios, so also give Cllr"
     parser.add_argument("--llr", action="store_true", help=text)
+    arguments.add_for_print(parser)
     arguments.add_overrides(parser)
 
 
@@ -40,7 +41,9 @@ def _evaluate_model(args: Namespace) -> None:
         raise InputError(f"{args.workdir} is read-only: give --out")
     arguments.start_jax(hosts=True)
     out = Path(args.out or Path(args.workdir, "eval"))
-    metrics = arguments.model(args).evaluate(overrides=arguments.overrides(args), out=out).metrics
+    model = arguments.model(args)
+    overrides = arguments.overrides(args)
+    metrics = model.evaluate(overrides=overrides, out=out, for_print=args.for_print).metrics
     log_some(metrics["remarks"])
     log_some([f"{failure['path']}: {failure['reason']}" for failure in metrics["failures"]])
     log.info(f"Wrote {out / 'report.html'}")
@@ -56,6 +59,8 @@ def _evaluate_scores(args: Namespace) -> None:
     if args.workdir or args.data or args.plugin:
         raise InputError("--scores needs no run and no data: give only the files, and --out")
     out = Path(args.out) if args.out else None
-    metrics = evaluate_scores(out=out, llrs=args.llr, **arguments.score_files(args))
+    metrics = evaluate_scores(
+        out=out, llrs=args.llr, for_print=args.for_print, **arguments.score_files(args)
+    )
     printing.print_systems(metrics)
     log.info(f"Wrote {out / 'report.html'}" if out else "For the plots, give --out.")

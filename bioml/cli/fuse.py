@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", required=True, help="the folder for scores.csv and the report")
     text = "logistic (the default), sum-z or sum-minmax"
     parser.add_argument("--method", default="logistic", help=text)
+    arguments.add_for_print(parser)
     arguments.add_overrides(parser)
 
 
@@ -21,6 +22,8 @@ def run(args: Namespace) -> None:
     from bioml.runtime.progress import log
 
     out = Path(args.out)
-    results = fuse(out=out, method=args.method, **arguments.score_files(args))
+    results = fuse(
+        out=out, method=args.method, for_print=args.for_print, **arguments.score_files(args)
+    )
     printing.print_systems(results.metrics)
     log.info(f"Wrote {out / 'scores.csv'} and {out / 'report.html'}")

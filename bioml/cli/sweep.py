@@ -11,6 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, help="the sweep's folder")
     arguments.add_data(parser)
     arguments.add_plugin(parser)
+    arguments.add_for_print(parser)
     arguments.add_overrides(parser)
 
 
@@ -18,5 +19,6 @@ def run(args: Namespace) -> None:
     from bioml.api.sweep import sweep
 
     arguments.start_jax()
-    sweep(args.config, args.workdir, arguments.overrides(args), arguments.plugin(args))
+    overrides = arguments.overrides(args)
+    sweep(args.config, args.workdir, overrides, arguments.plugin(args), for_print=args.for_print)
     print(Path(args.workdir, "table.csv").read_text(encoding="utf-8"), end="")

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.intervals import Estimate, Resampler, as_metrics, seeded
 from bioml.evaluation.results import Results
 from bioml.runtime.files import write_csv
 
@@ -60,16 +60,18 @@ class ClassResults(Results):
                 found[f"{name}_either"] = hits.any(axis=1)
         return found
 
-    def measure(self, seed: int) -> dict[str, Any]:
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
         people = [sample.owner for sample in self.samples]
         shares = {name: pairs for name, pairs in self.shares.items() if pairs}
         others = [sample.owner for pairs in shares.values() for sample, _ in pairs]
-        resamples = Resamples(people + others, seed)
+        resamples = resampler(people + others)
         estimates = {name: resamples.share(people, hits) for name, hits in self.correct.items()}
         for name, pairs in shares.items():
             samples, values = zip(*pairs, strict=True)
             estimates[name] = resamples.share([sample.owner for sample in samples], values)
+        return estimates
 
+    def measure(self, seed: int) -> dict[str, Any]:
         labels = np.array([sample.label for sample in self.samples])
         confusion = np.array(
             [
@@ -79,7 +81,7 @@ class ClassResults(Results):
         )
         confidence, accuracy = self._reliability()
         return {
-            **as_metrics(estimates),
+            **as_metrics(self.estimates(seeded(seed))),
             "calibration_error": float(np.abs(np.subtract(confidence, accuracy)).mean()),
             "fta": len(self.failures) / len(self.samples),
             "classes": {
@@ -106,7 +108,7 @@ class ClassResults(Results):
                 "images": len(self.samples),
                 "subjects": len({sample.subject for sample in self.samples}),
                 "failures": len(self.failures),
-                **{name: len(pairs) for name, pairs in shares.items()},
+                **{name: len(pairs) for name, pairs in self.shares.items() if pairs},
             },
         }
 

@@ -70,12 +70,19 @@ class ScoreComparison:
         return systems[first] | {
             "systems": systems,
             "differences": differences,
-            "remarks": self._remarks(),
+            "remarks": [*self._remarks(), *_calibration_remarks(systems)],
         }
 
-    def write(self, folder: Path, metrics: dict[str, Any], method: str | None = None) -> None:
+    def write(
+        self,
+        folder: Path,
+        metrics: dict[str, Any],
+        *,
+        method: str | None = None,
+        for_print: bool = False,
+    ) -> None:
         """`method` says in words how the scores were fused, if they were."""
-        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots, tables  # Matplotlib is slow to import.
 
         curves = [(name, scores.rates) for name, scores in self.systems.items()]
         drawn = plots.trade_offs(curves)
@@ -91,7 +98,9 @@ class ScoreComparison:
         pages.render(
             "comparing.html",
             folder / "report.html",
+            for_print=for_print,
             synthetic=False,
+            tables=tables.of_score_files(metrics),
             metrics=metrics,
             method=method,
             plots=drawn,
@@ -136,6 +145,15 @@ class ScoreComparison:
                     "may lie in the data. Subjects of the same name are resampled together."
                 )
         return list(dict.fromkeys(remarks))
+
+
+def _calibration_remarks(systems: Mapping[str, Any]) -> list[str]:
+    if not (names := [name for name, own in systems.items() if own.get("cllr", 0) > 1]):
+        return []
+    return [
+        f"A Cllr above 1 is worse than no answer: do not trust the LLRs of {', '.join(names)}. "
+        "Calibrate on people like the tested ones, on whom no matcher was trained."
+    ]
 
 
 def _counts(scores: Scores) -> dict[str, int]:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from bioml.data.boxes import draw_boxes, overlaps
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import Estimate, Resamples, as_metrics
+from bioml.evaluation.intervals import Estimate, Resampler, Resamples, as_metrics, seeded
 from bioml.evaluation.results import Results
 from bioml.runtime.files import write_csv
 
@@ -51,9 +51,9 @@ class DetectionResults(Results):
 
     template = "detecting.html"
 
-    def measure(self, seed: int) -> dict[str, Any]:
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
         people = [photo.sample.owner for photo in self.photos]
-        resamples = Resamples(people, seed)
+        resamples = resampler(people)
         true = [len(photo.true) for photo in self.photos]
         detected = [len(photo.found) for photo in self._kept]
         right = [photo.hits().sum() for photo in self._kept]
@@ -66,13 +66,16 @@ class DetectionResults(Results):
         if any(windows):
             judged_right = [sum(photo.windows) for photo in self.photos]
             estimates["window_accuracy"] = resamples.share(people, judged_right, windows)
+        return estimates
+
+    def measure(self, seed: int) -> dict[str, Any]:
         return {
-            **as_metrics(estimates),
+            **as_metrics(self.estimates(seeded(seed))),
             "fta": len(self.failed()) / len(self.photos),
             "counts": {
                 "images": len(self.photos),
-                "true_boxes": sum(true),
-                "detections": sum(detected),
+                "true_boxes": sum(len(photo.true) for photo in self.photos),
+                "detections": sum(len(photo.found) for photo in self._kept),
                 "failures": len(self.failed()),
             },
         }

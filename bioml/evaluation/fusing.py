@@ -80,7 +80,8 @@ class FusionResults:
             )
         return self.fusion(table.reshape(-1, len(self.sources))).reshape(table.shape[:-1])
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, *, for_print: bool = False) -> None:
         write_scores(folder / "scores.csv", next(iter(self.comparison.systems.values())))
         write_scores(folder / "scores-dev.csv", self.dev)
-        self.comparison.write(folder, self.metrics, method=METHODS[self.fusion.method])
+        method = METHODS[self.fusion.method]
+        self.comparison.write(folder, self.metrics, method=method, for_print=for_print)

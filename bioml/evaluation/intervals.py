@@ -9,7 +9,7 @@ exactly the Clopper-Pearson interval.
 `benchmarks/coverage.py` measures the coverage, and the constants here were set by it.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -32,8 +32,11 @@ HIDDEN_DIFFERENCE = 0.02
 # or, for each unit of the unseen person's weight, by so many of its standard errors.
 DIFFERENCE_ERRORS = 0.8
 
-_LEVELS = (np.arange(RESAMPLES) + 0.5) / RESAMPLES
-_UNSEEN_WEIGHTS = gammaincinv(UNSEEN_WEIGHT, _LEVELS)
+LEVELS = (np.arange(RESAMPLES) + 0.5) / RESAMPLES
+# Each person's weights are an exponential's even quantiles, shuffled. That is less noisy than
+# random draws where one or two people hold all errors.
+EXPONENTIAL_WEIGHTS = -np.log1p(-LEVELS).astype(np.float32)
+_UNSEEN_WEIGHTS = gammaincinv(UNSEEN_WEIGHT, LEVELS)
 
 
 class Draws(NamedTuple):
@@ -91,12 +94,8 @@ class Resamples:
     def __init__(self, people: Collection[str], seed: int) -> None:
         self._numbers = {name: number for number, name in enumerate(sorted(set(people)))}
         units = min(len(self._numbers), MOST_UNITS)
-        # Each person's weights are an exponential's even quantiles, shuffled. That is less noisy
-        # than random draws where one or two people hold all errors.
-        exponential = -np.log1p(-_LEVELS).astype(np.float32)
-        self.weights = np.random.default_rng(seed).permuted(
-            np.tile(exponential, (units, 1)), axis=1
-        )
+        ordered = np.tile(EXPONENTIAL_WEIGHTS, (units, 1))
+        self.weights = np.random.default_rng(seed).permuted(ordered, axis=1)
         self.unseen = _UNSEEN_WEIGHTS
         self._split_share = 1.0
 
@@ -166,3 +165,10 @@ class Resamples:
         low = np.maximum(middle - step * self.unseen, first.draws.low - second.draws.high)
         high = np.minimum(middle + step * self.unseen, first.draws.high - second.draws.low)
         return Estimate(first.value - second.value, Draws(low, middle, high))
+
+
+Resampler = Callable[[Collection[str]], Resamples]  # gives the weights for these people
+
+
+def seeded(seed: int) -> Resampler:
+    return lambda people: Resamples(people, seed)

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from bioml.data.images import to_picture
 from bioml.data.samples import Sample
-from bioml.evaluation.intervals import Draws, Resamples, as_metrics
+from bioml.evaluation.intervals import Draws, Estimate, Resampler, as_metrics, seeded
 from bioml.evaluation.results import Results
 from bioml.runtime.devices import spread
 from bioml.runtime.errors import AcquisitionError, InputError
@@ -84,9 +84,9 @@ class LocatingResults(Results):
     def worst(self) -> list[Case]:
         return _worst_first(self.cases)
 
-    def measure(self, seed: int) -> dict[str, Any]:
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
         people = [case.sample.owner for case in self.cases]
-        resamples = Resamples(people, seed)
+        resamples = resampler(people)
         fractions = [_fractions(case.counts) for case in self.cases]
         estimates = {}
         for name in self.figures:
@@ -98,14 +98,17 @@ class LocatingResults(Results):
             estimates["iou"] = estimates["iou"]._replace(draws=draws)
         if "rf" in estimates:
             estimates["rf"] = estimates["rf"].or_zero()
+        return estimates
+
+    def measure(self, seed: int) -> dict[str, Any]:
         totals = Counts._make(np.sum([case.counts for case in self.cases], axis=0).tolist())
         failures = sum(1 for case in self.cases if case.failure)
         return {
-            **as_metrics(estimates),
+            **as_metrics(self.estimates(seeded(seed))),
             "fta": failures / len(self.cases),
             "counts": {
                 "samples": len(self.cases),
-                "people": len(resamples),
+                "people": len({case.sample.owner for case in self.cases}),
                 "failures": failures,
                 **self._named(totals),
             },

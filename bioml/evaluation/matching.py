@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from bioml.data.samples import Sample
-from bioml.evaluation.breakdown import SHOWN, break_down
-from bioml.evaluation.intervals import Resamples, as_metrics
+from bioml.evaluation.breakdown import break_down
+from bioml.evaluation.intervals import Estimate, Resampler, Resamples, as_metrics
 from bioml.evaluation.labels import percent
 from bioml.evaluation.locating import LocatingResults
-from bioml.evaluation.metrics import Chosen, Defaults, estimate, rates_by_threshold, summarize
+from bioml.evaluation.metrics import (
+    Chosen,
+    Defaults,
+    estimate,
+    estimate_splits,
+    over_splits,
+    rates_by_threshold,
+    summarize,
+)
 from bioml.evaluation.quality import Qualities, error_against_discard
 from bioml.evaluation.rates import IDENTIFY_RATE, VERIFY_RATE
 from bioml.evaluation.results import Results
@@ -60,6 +68,10 @@ class MatchResults(Results):
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         metrics = super().metrics(config)
         return metrics | {"remarks": [*self.remarks, *_remarks_on(metrics)]}
+
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
+        found = over_splits(estimate_splits(self.trials, resampler, self.chosen, self.defaults))
+        return found | self.masks.estimates(resampler) if self.masks else found
 
     def measure(self, seed: int) -> dict[str, Any]:
         metrics = summarize(self.trials, self.chosen, seed, self.defaults)
@@ -118,11 +130,8 @@ class MatchResults(Results):
         first = self.trials[0]
         usable = [sample for template in first.probes for sample in self._usable(template)]
         shown = dict.fromkeys([usable[0], usable[-1]])
-        splits = metrics["splits"]
         chosen = self.chosen.value if self.chosen else None
         return {
-            "by_split": {name: [split[name] for split in splits] for name in splits[0]},
-            "by_group": [name for name in SHOWN if name in metrics],
             "plots": [
                 *plots.trade_offs([("", scores.rates) for scores in self.trials]),
                 plots.cmc({"": metrics["cmc"]}),

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bioml.evaluation.curves import resample_curves
-from bioml.evaluation.intervals import Draws, Estimate, Resamples, as_metrics, average
+from bioml.evaluation.intervals import (
+    Draws,
+    Estimate,
+    Resampler,
+    Resamples,
+    as_metrics,
+    average,
+    seeded,
+)
 from bioml.evaluation.rates import TARGETS, ErrorRates
 from bioml.evaluation.scores import Scores
 from bioml.runtime.errors import InputError
@@ -50,23 +58,39 @@ def summarize(
     defaults: Sequence[Defaults | None] = (),
 ) -> dict[str, Any]:
     """Each metric's mean over the splits, its interval, and every split's own metrics."""
-    resamples = Resamples([owner for scores in splits for owner in scores.owners], seed)
-    by_split = [
-        estimate(scores, resamples.for_split(len(scores.owners)), chosen, own_defaults)
-        for scores, own_defaults in zip(splits, defaults or [None] * len(splits), strict=True)
-    ]
-    common = [name for name in by_split[0] if all(name in own for own in by_split)]
+    by_split = estimate_splits(splits, seeded(seed), chosen, defaults)
+    means = over_splits(by_split)
     enrolled = [len({template.subject for template in scores.references}) for scores in splits]
     longest = min(LONGEST_CMC, *enrolled)
     return {
-        **as_metrics({name: average([own[name] for own in by_split]) for name in common}),
+        **as_metrics(means),
         "threshold": chosen._asdict() if chosen else None,
         "cmc": np.mean([scores.cmc(longest) for scores in splits], axis=0).tolist(),
         "splits": [
-            {name: own[name].value for name in common} | _counts(scores)
+            {name: own[name].value for name in means} | _counts(scores)
             for own, scores in zip(by_split, splits, strict=True)
         ],
     }
+
+
+def estimate_splits(
+    splits: Sequence[Scores],
+    resampler: Resampler,
+    chosen: Chosen | None,
+    defaults: Sequence[Defaults | None],
+) -> list[dict[str, Estimate]]:
+    """The splits share their draws."""
+    resamples = resampler([owner for scores in splits for owner in scores.owners])
+    return [
+        estimate(scores, resamples.for_split(len(scores.owners)), chosen, own_defaults)
+        for scores, own_defaults in zip(splits, defaults or [None] * len(splits), strict=True)
+    ]
+
+
+def over_splits(by_split: Sequence[dict[str, Estimate]]) -> dict[str, Estimate]:
+    """The mean of each metric that all splits have."""
+    common = [name for name in by_split[0] if all(name in own for own in by_split)]
+    return {name: average([own[name] for own in by_split]) for name in common}
 
 
 def estimate(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from bioml.data.samples import Sample
+from bioml.evaluation.intervals import Estimate, Resampler
 from bioml.runtime.config import RunConfig
 
 
@@ -40,14 +41,19 @@ class Results(ABC):
         """What a sweep plots of this result."""
         return self._training_curves()
 
-    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
+    def write(
+        self, folder: Path, metrics: dict[str, Any], config: RunConfig, *, for_print: bool = False
+    ) -> None:
         """Write the job's tables and `report.html`."""
-        from bioml.evaluation.report import pages, plots  # Matplotlib is slow to import.
+        from bioml.evaluation.report import pages, plots, tables  # Matplotlib is slow to import.
 
         self.write_tables(folder)
         pages.render(
             self.template,
             folder / "report.html",
+            for_print=for_print,
+            synthetic=metrics["synthetic"],
+            tables=tables.of_evaluation(metrics),
             config=config,
             metrics=metrics,
             training_plots=plots.training_curves({"": self._training_curves()}),
@@ -57,6 +63,10 @@ class Results(ABC):
     @abstractmethod
     def measure(self, seed: int) -> dict[str, Any]:
         """The job's own metrics, with `fta`, `intervals` and `counts`."""
+
+    @abstractmethod
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
+        """The metrics that have intervals, with their draws."""
 
     @abstractmethod
     def failed(self) -> Mapping[Sample, str]:

@@ -14,6 +14,7 @@ import numpy as np
 from bioml.data.copies import copies_among, without_leaks
 from bioml.data.protocols import Split
 from bioml.data.samples import Sample, data_digest
+from bioml.evaluation.intervals import Estimate, Resampler
 from bioml.jobs.extractor import Cache
 from bioml.jobs.fitted import Fitted
 from bioml.jobs.fitting import fit_recipe
@@ -34,10 +35,18 @@ class Results(Protocol):
     def metrics(self, config: RunConfig) -> dict[str, Any]:
         """For `metrics.json`: the metrics, `intervals`, `failures` and `remarks`."""
 
+    def estimates(self, resampler: Resampler) -> dict[str, Estimate]:
+        """The metrics that have intervals, with their draws."""
+
+    def write_tables(self, folder: Path) -> None:
+        """Write its scores, predictions or boxes."""
+
     def curves(self) -> dict[str, list[float]]:
         """What a sweep may plot in place of a single metric."""
 
-    def write(self, folder: Path, metrics: dict[str, Any], config: RunConfig) -> None:
+    def write(
+        self, folder: Path, metrics: dict[str, Any], config: RunConfig, *, for_print: bool = False
+    ) -> None:
         """Write `report.html` and the job's own files."""
 
 

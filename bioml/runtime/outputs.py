@@ -27,6 +27,11 @@ def recorded_files(folder: Path, entries: Iterable[str]) -> set[Path]:
     return {folder / name for command in commands for name in Output(folder, command).names()}
 
 
+def require_folder(out: str | Path | None, for_print: bool) -> None:
+    if for_print and out is None:
+        raise InputError("the files for print need a folder: give --out, or in Python out=")
+
+
 class Output:
     """What one command has written in a folder. Names are POSIX paths from that folder.
 

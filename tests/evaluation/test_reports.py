@@ -52,7 +52,7 @@ def test_a_report_names_the_training_data_and_draws_its_curves(make, tmp_path):
 
 def test_a_value_that_only_some_records_hold_is_drawn_at_their_steps():
     drawn = plots.training_curves({"": match_results().curves()})
-    lines = {axes.get_title(): axes.lines[0].get_xydata().tolist() for axes in drawn}
+    lines = {plot.title: plot.axes.lines[0].get_xydata().tolist() for plot in drawn}
     assert lines == {"Loss": [[1, 2], [2, 1]], "EER": [[2, 0.25]]}
 
 
@@ -64,7 +64,7 @@ def test_without_detections_rf_is_zero_and_could_be_anything():
 @pytest.mark.parametrize("genuine", [3, 100, 5000])
 def test_the_det_draws_no_errors_at_zero(genuine):
     rates = ErrorRates(np.linspace(2, 3, genuine), np.linspace(0, 1, 400))
-    det, _ = plots.trade_offs([("", rates)])
+    det = plots.trade_offs([("", rates)])[0].axes
     corner = det.lines[-1].get_xydata().min(axis=0)
     for axis, lowest, count in zip((det.xaxis, det.yaxis), corner, (400, genuine), strict=True):
         labels = [label.get_text() for label in axis.get_ticklabels()]
@@ -74,7 +74,7 @@ def test_the_det_draws_no_errors_at_zero(genuine):
 
 def test_failures_get_a_det_of_their_own():
     rates = ErrorRates(np.array([2, 3, 4, np.nan]), np.array([0.0, 1]))
-    without, counted, _ = plots.trade_offs([("", rates)])
+    without, counted, _ = (plot.axes for plot in plots.trade_offs([("", rates)]))
     assert "FNMR" in without.get_ylabel()
     assert without.lines[-1].get_ydata().min() == without.get_yticks()[0]
     assert "FRR" in counted.get_ylabel()

@@ -49,6 +49,7 @@ def test_a_models_key_names_the_development_scores_too(files):
     metrics = evaluate_scores(test, None, overrides={"threshold.scores": str(dev)}, llrs=True)
     assert metrics["threshold"]["value"] == evaluate_scores(dev, None)["eer_threshold"]
     assert metrics["min_cllr"] < metrics["cllr"]
+    assert not any("Cllr above 1" in remark for remark in metrics["remarks"])
 
 
 def test_thresholds_that_cannot_be_set(files):
@@ -68,6 +69,7 @@ def test_development_scores_of_another_system_are_noticed(scores, files, tmp_pat
     (tmp_path / "other").mkdir()
     shifted = write_matrix(tmp_path / "other/dev.csv", scores["dev"] + 50, "dev", PEOPLE)
     assert "outside the range" in evaluate_scores(files[0], None, dev=shifted)["remarks"][0]
+    assert "Cllr above 1" in evaluate_scores(shifted, None, llrs=True)["remarks"][0]
     for path, model in ((files[0], "a"), (shifted, "b")):
         path.with_name("metrics.json").write_text(json.dumps({"model_sha256": model}))
     with pytest.raises(InputError, match="another model's"):

@@ -1,19 +1,18 @@
 """The plots of the reports. They use no global Matplotlib state."""
 
-from collections.abc import Mapping, Sequence, Sized
-from io import BytesIO
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from scipy.special import ndtr, ndtri
 
 from bioml.evaluation.rates import ErrorRates
+from bioml.evaluation.report.plot import SMALL, WIDE, Plot, Size, label
 from bioml.evaluation.scores import Scores
 
 Curves = Sequence[tuple[str, ErrorRates]]
@@ -23,41 +22,36 @@ RED = "#d1495b"
 GREEN = "#2a9d6f"
 ORANGE = "#e09f3e"
 PURPLE = "#7b5ea7"
-SMALL = (4.8, 3.7)  # inches
-WIDE = (8.0, 4.5)
 PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.6g}")
 _BY_THRESHOLD = {"threshold", "far", "frr", "fmr", "fnmr", "matching_rate"}  # no part of a log
+_DASHES = ("-", "--", ":", "-.")  # so that curves differ in grey print too
+_RATES = {
+    "fmr": "False match rate, FMR",
+    "fnmr": "False non-match rate, FNMR",
+    "far": "False accept rate, FAR",
+    "frr": "False reject rate, FRR",
+    "fpir": "False positive identification rate, FPIR",
+    "fnir": "False negative id. rate, FNIR",
+}
 _DET_TICKS = (1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.9)
 _DET_ZERO_GAP = 0.3  # from the least rate that can be seen to the tick for 0, in standard deviates
 _DET_TICK_GAP = 0.11  # the least distance between ticks, as a share of the axis
 
 
-def new_axes(title: str, x: str, y: str, size: tuple[float, float] = SMALL) -> Axes:
-    axes = Figure(size, dpi=110).subplots()
-    axes.figure.subplots_adjust(0.15, 0.14, 0.96, 0.91)
-    axes.set(title=title, xlabel=x, ylabel=y)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def save(axes: Axes, target: Path | BytesIO) -> None:
-    cast(Figure, axes.figure).savefig(target, format="png", metadata={"Software": None})
-
-
-def trade_offs(curves: Curves) -> list[Axes]:
+def trade_offs(curves: Curves) -> list[Plot]:
     """The DET and the ROC; and if any comparison failed, a second DET that counts the failures."""
     acquired = [(name, rates.acquired()) for name, rates in curves]
-    plots = [det(acquired, "DET", "False match rate, FMR", "False non-match rate, FNMR")]
+    plots = [det(acquired, "det", "DET", "fmr", "fnmr")]
     if any(rates.failed_count for _, rates in curves):
-        title = "DET with failures to acquire"
-        plots.append(det(curves, title, "False accept rate, FAR", "False reject rate, FRR"))
+        plots.append(det(curves, "det-with-failures", "DET with failures to acquire", "far", "frr"))
     return [*plots, roc(acquired)]
 
 
-def det(curves: Curves, title: str, x: str, y: str) -> Axes:
+def det(curves: Curves, file_name: str, title: str, x: str, y: str) -> Plot:
     """A rate of 0 lies at minus infinity on these axes, so it gets a tick of its own."""
-    axes = new_axes(title, f"{x} (%)", f"{y} (%)")
+    labels = title, f"{_RATES[x]} (%)", f"{_RATES[y]} (%)"
+    plot = Plot(file_name, labels, ("curve", "threshold", x, y))
+    axes = plot.axes
     highest = 0.5 if max(rates.eer() for _, rates in curves) < 0.3 else 0.99
     axes.set_xscale("function", functions=(_probit, ndtr))
     axes.set_yscale("function", functions=(_probit, ndtr))
@@ -65,95 +59,98 @@ def det(curves: Curves, title: str, x: str, y: str) -> Axes:
     zero_y, bottom = _det_ticks(axes.yaxis, max(r.genuine_count for _, r in curves), highest)
     diagonal = [max(zero_x, zero_y), highest]
     axes.plot(diagonal, diagonal, ":", color="grey", linewidth=1)
-    for name, rates in curves:
-        far, frr = _operating_points(rates)
-        axes.plot(np.maximum(far, zero_x), np.maximum(frr, zero_y), **_style(name, curves))
+    for name, rates, style in _styled(curves):
+        thresholds, far, frr = _operating_points(rates)
+        plot.record(name, thresholds, far, frr)
+        axes.plot(np.maximum(far, zero_x), np.maximum(frr, zero_y), **style)
     axes.set(xlim=(left, highest), ylim=(bottom, highest))
-    _legend(axes)
-    return axes
+    plot.legend()
+    return plot
 
 
-def roc(curves: Curves) -> Axes:
-    axes = new_axes("ROC", "False match rate, FMR", "True match rate, 1 - FNMR (%)")
+def roc(curves: Curves) -> Plot:
+    labels = "ROC", _RATES["fmr"], "True match rate, 1 - FNMR (%)"
+    plot = Plot("roc", labels, ("curve", "threshold", "fmr", "true_match_rate"))
     lowest = 1 / max(len(rates.impostor) for _, rates in curves)
-    for name, rates in curves:
-        fmr, fnmr = _operating_points(rates.acquired())
+    for name, rates, style in _styled(curves):
+        thresholds, fmr, fnmr = _operating_points(rates.acquired())
+        plot.record(name, thresholds, fmr, 1 - fnmr)
         # An FMR of 0 is off this scale. Its best match rate holds at every higher FMR too.
         shown = np.count_nonzero(fmr) + 1
-        axes.plot(np.maximum(fmr[:shown], lowest), 1 - fnmr[:shown], **_style(name, curves))
-    axes.set(xscale="log", xlim=(lowest / 1.5, 1))
-    axes.xaxis.set_minor_locator(NullLocator())
-    _up_to_all(axes)
-    _legend(axes)
-    return axes
+        plot.axes.plot(np.maximum(fmr[:shown], lowest), 1 - fnmr[:shown], **style)
+    plot.axes.set(xscale="log", xlim=(lowest / 1.5, 1))
+    plot.axes.xaxis.set_minor_locator(NullLocator())
+    _up_to_all(plot.axes)
+    plot.legend()
+    return plot
 
 
-def open_set(systems: Sequence[tuple[str, Scores]]) -> list[Axes]:
+def open_set(systems: Sequence[tuple[str, Scores]]) -> list[Plot]:
     """FNIR against FPIR, if any system has non-mated searches."""
     curves = [(name, scores.open_set.rates) for name, scores in systems if scores.open_set]
     curves = [(name, rates) for name, rates in curves if len(rates.impostor)]  # not all failed
-    if not curves:
-        return []
-    x = "False positive identification rate, FPIR"
-    return [det(curves, "FNIR against FPIR", x, "False negative id. rate, FNIR")]
+    return [det(curves, "open-set", "FNIR against FPIR", "fpir", "fnir")] if curves else []
 
 
-def cmc(curves: Mapping[str, Sequence[float]]) -> Axes:
-    axes = new_axes("CMC", "Rank", "Identification rate (%)")
-    for name, rates in curves.items():
-        axes.plot(range(1, len(rates) + 1), rates, marker=".", **_style(name, curves))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _up_to_all(axes)
-    _legend(axes)
-    return axes
+def cmc(curves: Mapping[str, Sequence[float]]) -> Plot:
+    labels = "CMC", "Rank", "Identification rate (%)"
+    plot = Plot("cmc", labels, ("curve", "rank", "identification_rate"))
+    for (name, rates), dashes in zip(curves.items(), cycle(_DASHES), strict=False):
+        plot.line(name, range(1, len(rates) + 1), rates, dashes, marker=".")
+    plot.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _up_to_all(plot.axes)
+    plot.legend()
+    return plot
 
 
-def histograms(rates: ErrorRates, title: str = "Scores") -> Axes:
-    axes = new_axes(title, "Score", "Share of the class")
-    axes.title.set_parse_math(False)
+def histograms(rates: ErrorRates, system: str = "") -> Plot:
+    labels = system or "Scores", "Score", "Share of the class"
+    plot = Plot("histograms", labels, ("class", "from", "to", "share"))
+    plot.printed_title = system
     genuine, impostor = rates.genuine, rates.impostor
     ends = [float(scores[n]) for scores in (genuine, impostor) for n in (0, -1)]
     edges = np.histogram_bin_edges(ends, 60)
-    for scores, label, colour in ((impostor, "impostor", RED), (genuine, "genuine", BLUE)):
+    for scores, kind, colour in ((impostor, "impostor", RED), (genuine, "genuine", BLUE)):
         shares = np.histogram(scores, edges)[0] / len(scores)
-        axes.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=label)
-    axes.set_yscale("log")
-    axes.yaxis.set_minor_locator(NullLocator())
-    axes.legend()
-    return axes
+        plot.record(kind, edges[:-1], edges[1:], shares)
+        plot.axes.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=kind)
+    plot.axes.set_yscale("log")
+    plot.axes.yaxis.set_minor_locator(NullLocator())
+    plot.legend()
+    return plot
 
 
 def against_threshold(
-    curves: Mapping[str, Mapping[str, list[float]]],
-    chosen: float | None = None,
-    size: tuple[float, float] = SMALL,
-) -> Axes:
+    curves: Mapping[str, Mapping[str, list[float]]], chosen: float | None = None, size: Size = SMALL
+) -> Plot:
     """`curves` holds the `rates_by_threshold` of one or more named experiments."""
-    axes = new_axes("Rates against the threshold", "Threshold", "Rate (%)", size)
-    for (name, curve), dashes in zip(curves.items(), cycle(("-", "--", ":", "-.")), strict=False):
+    labels = "Rates against the threshold", "Threshold", "Rate (%)"
+    plot = Plot("thresholds", labels, ("curve", "threshold", "rate"), size)
+    for (name, curve), dashes in zip(curves.items(), cycle(_DASHES), strict=False):
         if (curve["fmr"], curve["fnmr"]) == (curve["far"], curve["frr"]):
             kinds = [("fmr", "FMR = FAR", RED), ("fnmr", "FNMR = FRR", BLUE)]
         else:
             kinds = [("fmr", "FMR", RED), ("far", "FAR", ORANGE)]
             kinds += [("fnmr", "FNMR", BLUE), ("frr", "FRR", PURPLE)]
         kinds.append(("matching_rate", "ranked first and accepted", GREEN))
-        for key, label, colour in kinds:
-            axes.plot(curve["threshold"], curve[key], dashes, color=colour, label=f"{label} {name}")
+        for key, kind, colour in kinds:
+            plot.line(f"{kind} {name}", curve["threshold"], curve[key], dashes, color=colour)
     if chosen is not None:
-        axes.axvline(chosen, color="grey", linestyle=":", label="chosen threshold")
-    axes.yaxis.set_major_formatter(PERCENT)
-    _legend(axes)
-    return axes
+        plot.axes.axvline(chosen, color="grey", linestyle=":", label=label("chosen threshold"))
+    plot.axes.yaxis.set_major_formatter(PERCENT)
+    plot.legend()
+    return plot
 
 
-def error_against_discard(curve: Mapping[str, Any]) -> Axes:
-    axes = new_axes("Error against discard", "Samples of lowest quality discarded (%)", "FNMR (%)")
-    axes.plot(curve["discarded"], curve["fnmr"], color=BLUE)
+def error_against_discard(curve: Mapping[str, Any]) -> Plot:
+    labels = "Error against discard", "Samples of lowest quality discarded (%)", "FNMR (%)"
+    plot = Plot("discard", labels, ("curve", "discarded", "fnmr"))
+    plot.line("", curve["discarded"], curve["fnmr"], color=BLUE)
     highest = max(*curve["fnmr"], 0.001)
-    axes.set_ylim(-0.03 * highest, 1.05 * highest)
-    for axis in (axes.xaxis, axes.yaxis):
+    plot.axes.set_ylim(-0.03 * highest, 1.05 * highest)
+    for axis in (plot.axes.xaxis, plot.axes.yaxis):
         axis.set_major_formatter(PERCENT)
-    return axes
+    return plot
 
 
 def against_setting(
@@ -161,110 +158,119 @@ def against_setting(
     values: Sequence[Any],
     metric: str,
     lines: Mapping[str, Sequence[tuple[float, float, float]]],
-) -> Axes:
+) -> Plot:
     """For each of a key's values, a line has the metric and the two ends of its interval."""
-    axes = new_axes("", key, f"{metric} (%), with 95% interval", WIDE)
+    labels = "", key, f"{metric} (%), with 95% interval"
+    plot = Plot("sweep", labels, ("curve", key, metric, "low", "high"), WIDE)
+    axes = plot.axes
     numeric = all(type(value) in (int, float) for value in values)
     for n, (name, points) in enumerate(lines.items()):
         offset = 0.1 * (n - (len(lines) - 1) / 2)  # keeps the lines' intervals apart
         x = np.array(values) if numeric else np.arange(len(values)) + offset
         middle, low, high = np.transpose(points)
-        (line,) = axes.plot(x, middle, "o-" if numeric else "o", markersize=5, label=name)
+        plot.record(name, values, middle, low, high)
+        (line,) = axes.plot(x, middle, "o-" if numeric else "o", markersize=5, label=label(name))
         axes.vlines(x, low, high, color=line.get_color(), alpha=0.5)
     if not numeric:
         axes.set_xticks(range(len(values)), map(str, values), parse_math=False, size="small")
         axes.set_xlim(-0.5, len(values) - 0.5)
+        plot.has_named_ticks = True
     axes.yaxis.set_major_formatter(PERCENT)
     if len(lines) > 1:
-        _legend(axes)
-    return axes
+        plot.legend()
+    return plot
 
 
 def training_curves(
-    logs: Mapping[str, Mapping[str, list[float]]], size: tuple[float, float] = SMALL
-) -> list[Axes]:
+    logs: Mapping[str, Mapping[str, list[float]]], size: Size = SMALL
+) -> list[Plot]:
     """A plot for each value in one or more named logs: solid on training, dashed on validation."""
     keys = [key for log in logs.values() for key in log if key.split()[-1] != "step"]
     keys = [key for key in keys if key not in _BY_THRESHOLD]
     plots = []
     for value in dict.fromkeys(key.removeprefix("val_") for key in keys):
         title = "EER" if value == "eer" else value.replace("_", " ").capitalize()
-        axes = new_axes(title, "Step", "EER (%)" if value == "eer" else title, size)
+        labels = title, "Step", "EER (%)" if value == "eer" else title
+        file_name = re.sub(r"\W", "-", f"training-{value}")
+        plot = Plot(file_name, labels, ("curve", "step", value), size)
         parts = ((value, ".-", "training"), (f"val_{value}", ".--", "validation"))
         for n, (name, log) in enumerate(logs.items()):
-            for key, style, part in parts:
+            for key, form, part in parts:
                 if key in log:
                     steps = log.get(f"{key} step", log["step"])
-                    axes.plot(steps, log[key], style, color=f"C{n}", label=f"{part} {name}")
+                    plot.line(f"{part} {name}", steps, log[key], form, color=f"C{n}")
         if value == "eer":
-            axes.yaxis.set_major_formatter(PERCENT)
-        _legend(axes)
-        plots.append(axes)
+            plot.axes.yaxis.set_major_formatter(PERCENT)
+        plot.legend()
+        plots.append(plot)
     return plots
 
 
-def confusion(classes: Sequence[str], counts: np.ndarray) -> Axes:
-    axes = new_axes("Confusion matrix", "Predicted", "First label")
+def confusion(classes: Sequence[str], counts: np.ndarray) -> Plot:
+    labels = "Confusion matrix", "Predicted", "First label"
+    plot = Plot("confusion", labels, ("label", "predicted", "count"))
+    axes = plot.axes
+    for name, own in zip(classes, counts, strict=True):
+        plot.record(name, classes, own)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(classes)), classes)
-    axes.set_yticks(range(len(classes)), classes)
+    axes.set_xticks(range(len(classes)), classes, parse_math=False)
+    axes.set_yticks(range(len(classes)), classes, parse_math=False)
     axes.grid(False)
-    return axes
+    plot.has_named_ticks = True
+    return plot
 
 
-def rejection(curves: Mapping[str, list[float]]) -> Axes:
-    axes = new_axes("Accuracy against rejection", "Least confident rejected (%)", "Accuracy (%)")
-    for key, label, colour in (
+def rejection(curves: Mapping[str, list[float]]) -> Plot:
+    labels = "Accuracy against rejection", "Least confident rejected (%)", "Accuracy (%)"
+    plot = Plot("rejection", labels, ("curve", "rejected", "accuracy"))
+    for key, name, colour in (
         ("accuracy", "first label", BLUE),
         ("accuracy_either", "either label", GREEN),
     ):
         if key in curves:
-            axes.plot(curves["rejected"], curves[key], color=colour, label=label)
-    axes.xaxis.set_major_formatter(PERCENT)
-    _up_to_all(axes)
-    _legend(axes)
-    return axes
+            plot.line(name, curves["rejected"], curves[key], color=colour)
+    plot.axes.xaxis.set_major_formatter(PERCENT)
+    _up_to_all(plot.axes)
+    plot.legend()
+    return plot
 
 
-def reliability(confidence: Sequence[float], accuracy: Sequence[float]) -> Axes:
-    axes = new_axes("Calibration, in groups of equal size", "Mean confidence (%)", "Accuracy (%)")
-    axes.plot([min(confidence), 1], [min(confidence), 1], ":", color="grey")
-    axes.plot(confidence, accuracy, "o-", color=BLUE)
-    axes.xaxis.set_major_formatter(PERCENT)
-    _up_to_all(axes)
-    return axes
+def reliability(confidence: Sequence[float], accuracy: Sequence[float]) -> Plot:
+    labels = "Calibration, in groups of equal size", "Mean confidence (%)", "Accuracy (%)"
+    plot = Plot("calibration", labels, ("curve", "confidence", "accuracy"))
+    plot.axes.plot([min(confidence), 1], [min(confidence), 1], ":", color="grey")
+    plot.line("", confidence, accuracy, "o-", color=BLUE)
+    plot.axes.xaxis.set_major_formatter(PERCENT)
+    _up_to_all(plot.axes)
+    return plot
 
 
-def precision_recall(recall: np.ndarray, precision: np.ndarray) -> Axes:
-    axes = new_axes("Precision against recall", "Recall (%)", "Precision (%)")
-    axes.plot(recall, precision, color=BLUE)
-    axes.set(xlim=(0, 1), ylim=(0, 1.02))
-    for axis in (axes.xaxis, axes.yaxis):
+def precision_recall(recall: np.ndarray, precision: np.ndarray) -> Plot:
+    labels = "Precision against recall", "Recall (%)", "Precision (%)"
+    plot = Plot("precision-recall", labels, ("curve", "recall", "precision"))
+    plot.line("", recall, precision, color=BLUE)
+    plot.axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    for axis in (plot.axes.xaxis, plot.axes.yaxis):
         axis.set_major_formatter(PERCENT)
-    return axes
+    return plot
 
 
-def _legend(axes: Axes) -> None:
-    """A legend, if any line has a name."""
-    if axes.get_legend_handles_labels()[0]:
-        for text in axes.legend(fontsize="small").get_texts():
-            text.set_parse_math(False)
-
-
-def _operating_points(rates: ErrorRates) -> tuple[np.ndarray, np.ndarray]:
+def _operating_points(rates: ErrorRates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     thresholds = rates.thresholds()
-    return rates.far(thresholds), rates.frr(thresholds)
+    return thresholds, rates.far(thresholds), rates.frr(thresholds)
 
 
-def _style(name: str, curves: Sized) -> dict[str, Any]:
+def _styled(curves: Curves) -> Iterator[tuple[str, ErrorRates, dict[str, Any]]]:
     """Curves without names are the splits of one experiment."""
-    if name:
-        return {"label": f" {name}"}  # Matplotlib hides a label that starts with "_".
-    return {"color": BLUE, "alpha": 1 if len(curves) == 1 else 0.5}
+    for number, (name, rates) in enumerate(curves):
+        if name:
+            yield name, rates, {"label": label(name), "linestyle": _DASHES[number % len(_DASHES)]}
+        else:
+            yield f"split {number + 1}", rates, {"color": BLUE, "alpha": 0.5 if curves[1:] else 1}
 
 
 def _det_ticks(axis: Axis, comparisons: int, highest: float) -> tuple[float, float]:
