@@ -14,12 +14,13 @@ from benchmarks import (
     oct_volume,
     palm_match,
     unet,
+    vein_lines,
     veins,
 )
-from benchmarks.harness import compare
+from benchmarks.harness import Benchmark, compare
 from bioml.runtime.files import write_json
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Benchmark | tuple[Benchmark, ...]] = {
     "gabor": gabor.BENCHMARK,
     "lle": lle.BENCHMARK,
     "palm-match": palm_match.BENCHMARK,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "bias-field": level_set.BIASED,
     "max-curvature": veins.CURVATURE,
     "miura-match": veins.MATCH,
+    "vein-lines": vein_lines.BENCHMARKS,
     "vein-pipeline": veins.PIPELINE,
 }
 

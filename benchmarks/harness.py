@@ -46,12 +46,16 @@ class Timing(NamedTuple):
     digest: np.ndarray
 
 
-def compare(name: str, benchmark: Benchmark) -> Iterator[dict[str, Any]]:
-    """One entry a peer. On a GPU, the peers are those that use it too."""
+def compare(name: str, benchmark: Benchmark | tuple[Benchmark, ...]) -> Iterator[dict[str, Any]]:
+    """One entry a peer, of each part. On a GPU, the peers are those that use it too."""
+    if isinstance(benchmark, tuple):
+        for part in benchmark:
+            yield from compare(name, part)
+        return
     device, inputs = _in_fresh_process(_device), _in_fresh_process(benchmark.inputs)
     ours = _in_fresh_process(partial(_time, partial(benchmark.ours, *inputs), benchmark.digest))
     for peer, side in (benchmark.peers if device == "cpu" else benchmark.gpu_peers).items():
-        python = _ROOT / ".peers-bob/bin/python" if peer == BOB else Path(sys.executable)
+        python = _ROOT / ".peers-bob/bin/python" if peer.startswith(BOB) else Path(sys.executable)
         theirs = _in_fresh_process(partial(_time, partial(side, *inputs), benchmark.digest), python)
         benchmark.check(ours.digest, theirs.digest)
         yield {

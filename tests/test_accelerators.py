@@ -34,6 +34,7 @@ CALLS = {
     "fit_svm": [POINTS, array(20, dtype=bool)],
     "frangi": [array(16, 16, 16), {"sigmas": (1.0,), "contrast": 0.1}],
     "gaussian_blur": [IMAGE, {"sigma": 2.0}],
+    "hamming_match": [CODES, CODES],
     "kmeans": [jax.eval_shape(jax.random.key, 0), POINTS, {"clusters": 3}],
     "lasso": [array(50, 9), array(20, 9), {"penalty": 0.1}],
     "line_descriptors": [IMAGE, MASK],
@@ -41,14 +42,18 @@ CALLS = {
     "lle_embed": [lambda: jax.eval_shape(partial(ops.fit_lle, dimensions=5), POINTS), array(30)],
     "maximum_curvature": [IMAGE, MASK],
     "miura_match": [MAPS, MAPS, {"shift": (8, 8)}],
+    "pixel_to_area_match": [CODES, CODES],
     "pose_match": [array(2, 5, 32, 32, dtype=np.uint8)] * 2,
+    "principal_curvature": [IMAGE, MASK],
     "project": [lambda: jax.eval_shape(ops.fit_pca, POINTS), array(30)],
+    "repeated_line_tracking": [jax.eval_shape(jax.random.key, 0), IMAGE, MASK],
     "ridge_orientations": [array(480, 480)],
     "rotate": [IMAGE, {"degrees": 8.0}],
     "route_by_agreement": [VOTES],
     "route_by_em": [VOTES, array(12), array(5), array(5)],
     "sample": [IMAGE, array(7), array(7)],
     "strip_match": [array(2, 4, 48, 80), array(3, 4, 48, 80)],
+    "wide_lines": [IMAGE, MASK],
 }
 
 

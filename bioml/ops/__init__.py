@@ -6,6 +6,7 @@ any real type. They are computed on in float32, and never rescaled. A mask is tr
 positive. Options are keyword-only, and static under `jax.jit` unless they say "may be traced".
 """
 
+from bioml.ops.code_matching import hamming_match, pixel_to_area_match
 from bioml.ops.correlation import elastic_match
 from bioml.ops.curvature import above_median, maximum_curvature, miura_match
 from bioml.ops.denoise import bm3d
@@ -18,9 +19,11 @@ from bioml.ops.kmeans import Clusters, kmeans
 from bioml.ops.lasso import SparseCodes, lasso
 from bioml.ops.level_set import BiasedLevelSet, LevelSet, chan_vese, chan_vese_with_bias
 from bioml.ops.lighting import equalize_contrast, tan_triggs
+from bioml.ops.line_tracking import repeated_line_tracking
 from bioml.ops.lle import LLE, fit_lle, lle_embed
 from bioml.ops.noise import estimate_noise
 from bioml.ops.orientation import line_descriptors, line_responses, orientation_code, phase_code
+from bioml.ops.palm_codes import competitive_code, ordinal_code, robust_line_code
 from bioml.ops.paths import cheapest_path
 from bioml.ops.poses import pose_match
 from bioml.ops.ridges import ridge_orientations
@@ -38,6 +41,7 @@ from bioml.ops.strips import strip_match
 from bioml.ops.subspace import Subspace, fit_lda, fit_pca, project
 from bioml.ops.svm import LinearSVM, fit_svm
 from bioml.ops.texture import lbp_histograms, pixel_features
+from bioml.ops.vein_lines import principal_curvature, wide_lines
 from bioml.ops.warp import rotate, sample
 
 __all__ = [
@@ -56,6 +60,7 @@ __all__ = [
     "chan_vese",
     "chan_vese_with_bias",
     "cheapest_path",
+    "competitive_code",
     "depthwise_conv3d",
     "difference_of_gaussians",
     "elastic_match",
@@ -70,6 +75,7 @@ __all__ = [
     "gabor_magnitudes",
     "gaussian_blur",
     "global_squash",
+    "hamming_match",
     "kmeans",
     "lasso",
     "lbp_histograms",
@@ -78,13 +84,18 @@ __all__ = [
     "lle_embed",
     "maximum_curvature",
     "miura_match",
+    "ordinal_code",
     "orientation_code",
     "phase_code",
     "pixel_features",
+    "pixel_to_area_match",
     "pose_match",
+    "principal_curvature",
     "project",
     "relative_squash",
+    "repeated_line_tracking",
     "ridge_orientations",
+    "robust_line_code",
     "rotate",
     "route_by_agreement",
     "route_by_em",
@@ -92,4 +103,5 @@ __all__ = [
     "squash",
     "strip_match",
     "tan_triggs",
+    "wide_lines",
 ]

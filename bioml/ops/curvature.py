@@ -8,16 +8,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Bool, Float, Shaped
 
-from bioml.ops.filters import gaussian_radius, gaussian_taps
+from bioml.ops.filters import gaussian_derivative_taps, gaussian_radius
 from bioml.ops.fusion import materialize
 from bioml.ops.inputs import (
     as_array,
     as_image,
     as_mask,
-    check_finite,
+    check_at_least,
     check_pair,
     check_shape,
-    check_static,
     is_set,
     require,
 )
@@ -51,11 +50,7 @@ def maximum_curvature(
     """
     pixels = as_image(image)
     inside = as_mask(mask, pixels)
-    check_static(sigma=sigma)
-    check_finite(sigma=sigma)
-    require(
-        float(sigma) >= _NARROWEST_SIGMA, f"sigma must be at least {_NARROWEST_SIGMA}, not {sigma}"
-    )
+    check_at_least(_NARROWEST_SIGMA, sigma=sigma)
     height, width = pixels.shape
     y = _derivatives(height, sigma)
     x = _derivatives(width, sigma)
@@ -177,11 +172,9 @@ def _derivatives(size: int, sigma: float) -> np.ndarray:
     """Matrices that take the Gaussian's 0th, 1st and 2nd derivative of a line of pixels."""
     radius = gaussian_radius(sigma)
     offsets = np.arange(-radius, radius + 1)
-    bell = gaussian_taps(sigma)
-    taps = bell, bell * offsets / sigma**2, bell * (offsets**2 - bell @ offsets**2) / sigma**4
     matrices = np.zeros((3, size, size), np.float32)
     rows = np.arange(size)[:, None]
-    for matrix, tap in zip(matrices, taps, strict=True):
+    for matrix, tap in zip(matrices, gaussian_derivative_taps(sigma), strict=True):
         np.add.at(matrix, (rows, np.clip(rows + offsets, 0, size - 1)), tap)
     return matrices
 

@@ -36,16 +36,8 @@ def gaussian_blur(image: Shaped[ArrayLike, "*shape"], *, sigma: float) -> Float[
     radius = gaussian_radius(sigma)
     if radius == 0:
         return blurred
-    taps = gaussian_taps(sigma).tolist()
-    for axis, size in enumerate(blurred.shape):
-        margins = [(0, 0)] * blurred.ndim
-        margins[axis] = (radius, radius)
-        padded = materialize(jnp.pad(blurred, margins, mode="symmetric"))
-        # Shifted slices fuse into one loop, which beats XLA's convolution on the CPU.
-        slices = (
-            tap * jax.lax.slice_in_dim(padded, n, n + size, axis=axis) for n, tap in enumerate(taps)
-        )
-        blurred = sum(slices, start=jnp.zeros(()))
+    for axis in range(blurred.ndim):
+        blurred = correlate_along(blurred, gaussian_taps(sigma), axis)
     return blurred
 
 
@@ -78,3 +70,43 @@ def gaussian_taps(sigma: float) -> np.ndarray:
     radius = gaussian_radius(sigma)
     bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / float(sigma)) ** 2)
     return bell / bell.sum()
+
+
+def gaussian_derivative_taps(sigma: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights that take the 0th, 1st and 2nd derivative at that scale."""
+    radius = gaussian_radius(sigma)
+    offsets = np.arange(-radius, radius + 1)
+    bell = gaussian_taps(sigma)
+    return bell, bell * offsets / sigma**2, bell * (offsets**2 - bell @ offsets**2) / sigma**4
+
+
+def correlate_along(array: Array, taps: np.ndarray, axis: int) -> Array:
+    """With an odd number of taps."""
+    size = array.shape[axis]
+    margins = [(0, 0)] * array.ndim
+    margins[axis] = (len(taps) // 2,) * 2
+    padded = materialize(jnp.pad(array, margins, mode="symmetric"))
+    # Shifted slices fuse into one loop, which beats XLA's convolution on the CPU.
+    slices = (
+        tap * jax.lax.slice_in_dim(padded, n, n + size, axis=axis)
+        for n, tap in enumerate(taps.tolist())
+    )
+    return sum(slices, start=jnp.zeros(()))
+
+
+def turned_axes(radius: int, orientations: int) -> tuple[np.ndarray, np.ndarray]:
+    """A square kernel's distances across and along a line, for each direction from upright on."""
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    angles = np.pi * np.arange(orientations)[:, None, None] / orientations
+    return x * np.cos(angles) + y * np.sin(angles), y * np.cos(angles) - x * np.sin(angles)
+
+
+def correlate_bank(
+    pixels: Float[Array, "h w"], kernels: Float[np.ndarray, "n k k"]
+) -> Float[Array, "n h w"]:
+    """By FFT, for kernels of an odd side and zero mean that half a turn leaves as they are."""
+    radius = kernels.shape[1] // 2
+    padded = jnp.pad(pixels - pixels.mean(), radius, mode="symmetric")
+    spectra = np.fft.rfft2(kernels, padded.shape).astype(np.complex64)
+    responses = jnp.fft.irfft2(jnp.fft.rfft2(padded)[None] * spectra, padded.shape)
+    return responses[:, 2 * radius :, 2 * radius :]

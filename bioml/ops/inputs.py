@@ -122,6 +122,14 @@ def check_static(**options: Any) -> None:
         )
 
 
+def check_at_least(least: float, /, **options: Any) -> None:
+    """Each option is a static number of at least `least`."""
+    check_static(**options)
+    check_finite(**options)
+    for name, value in options.items():
+        require(float(value) >= least, f"{name} must be at least {least}, not {value}")
+
+
 def check_count(least: int, /, **options: Any) -> None:
     """Each option is a static whole number of at least `least`."""
     check_static(**options)

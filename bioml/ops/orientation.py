@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Bool, Float, Shaped, UInt8
 
-from bioml.ops.filters import gaussian_blur
+from bioml.ops.filters import correlate_bank, gaussian_blur, turned_axes
 from bioml.ops.inputs import (
     Scalar,
     as_image,
@@ -64,18 +64,13 @@ def line_responses(
     _check_widths(across, along)
     check_count(1, orientations=orientations)
     radius = int(np.ceil(_REACH * max(across, along)))
-    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
-    angles = np.pi * np.arange(orientations)[:, None, None] / orientations
-    u = (x * np.cos(angles) + y * np.sin(angles)) / across
-    v = (y * np.cos(angles) - x * np.sin(angles)) / along
+    u, v = turned_axes(radius, orientations)
+    u, v = u / across, v / along
     envelope = np.exp(-(u**2 + v**2) / 2)
     balance = np.sum(envelope * u**2, (1, 2), keepdims=True) / envelope.sum((1, 2), keepdims=True)
     kernels = envelope * (u**2 - balance)
     kernels /= np.linalg.norm(kernels, axis=(1, 2), keepdims=True)
-    padded = jnp.pad(pixels - pixels.mean(), radius, mode="symmetric")
-    spectra = np.fft.rfft2(kernels, padded.shape).astype(np.complex64)
-    responses = jnp.fft.irfft2(jnp.fft.rfft2(padded)[None] * spectra, padded.shape)
-    return responses[:, 2 * radius :, 2 * radius :]
+    return correlate_bank(pixels, kernels)
 
 
 def orientation_code(

@@ -38,6 +38,7 @@ def random(*shape):
 
 IMAGE, POINTS, VOTES = (9, 12), (7, 4), (5, 3, 4)
 MASK = random(*IMAGE) > 0.3
+CODES = (16 + 6 * random(2, *IMAGE)).astype(int)
 LINES = {"across": 0.8, "along": 1.2}
 BLURS = {"inner": 0.0, "outer": 0.6}
 CENTRED = random(*POINTS) - random(*POINTS).mean(axis=0)
@@ -57,6 +58,9 @@ TABLE = {
         differentiate=jax.jacfwd,
     ),
     "cheapest_path": Case(IMAGE, (), {"steepest": 1}, {"bending": 0.1}, differentiate=None),
+    "competitive_code": Case(
+        IMAGE, static={"wavelength": 4.0, "bandwidth": 2.0, "cell": 2}, differentiate=None
+    ),
     "depthwise_conv3d": Case((2, 1, 3, 2), (random(3, 3, 3, 2),)),
     "difference_of_gaussians": Case(IMAGE, static=BLURS),
     "elastic_match": Case(
@@ -75,6 +79,7 @@ TABLE = {
     "gabor_magnitudes": Case(IMAGE, static={"scales": 1, "orientations": 1, "stride": 2}),
     "gaussian_blur": Case(IMAGE, static={"sigma": 0.6}),
     "global_squash": Case(POINTS, traced={"gain": 2.0}),
+    "hamming_match": Case((1, *IMAGE), (CODES,), {"shift": 1}, differentiate=None),
     "kmeans": Case(
         POINTS, (), {"clusters": 2}, {"iterations": 9.0}, (jax.random.PRNGKey(0),), jax.jacfwd
     ),
@@ -87,17 +92,26 @@ TABLE = {
     "lle_embed": Case((4,), (), {"neighbors": 3}, {"regularization": 0.1}, (EMBEDDING,)),
     "maximum_curvature": Case(IMAGE, (MASK,), {"sigma": 1.0}),
     "miura_match": Case((1, *IMAGE), (MASK[None],), {"shift": (1, 2)}, differentiate=None),
+    "ordinal_code": Case(IMAGE, static=LINES | {"cell": 2}, differentiate=None),
     "orientation_code": Case(IMAGE, static=LINES | {"cell": 2}, differentiate=None),
     "phase_code": Case(IMAGE, static=LINES, differentiate=None),
     "pixel_features": Case(IMAGE),
+    "pixel_to_area_match": Case((1, *IMAGE), (CODES,), {"shift": 1}, differentiate=None),
     "pose_match": Case(
         (1, 5, 32, 32),
         ((256 * random(2, 5, 32, 32)).astype(int),),
         {"shift": 0, "rotations": (5.0,), "zooms": (1.1,)},
         {"stiffness": 1.5},
     ),
+    "principal_curvature": Case(IMAGE, (MASK,), {"sigma": 1.0}, {"faintest": 0.01}),
     "project": Case((4,), before=(ops.Subspace(random(4), random(2, 4)),)),
+    "repeated_line_tracking": Case(
+        IMAGE, (MASK,), {"reach": 2, "tracks": 9}, {}, (jax.random.PRNGKey(0),), None
+    ),
     "ridge_orientations": Case(IMAGE, static={"cell": 3, "sigmas": (2.0,)}),
+    "robust_line_code": Case(
+        IMAGE, static={"length": 5.0, "width": 1.0, "cell": 2}, differentiate=None
+    ),
     "rotate": Case(IMAGE, traced={"degrees": 20.0}),
     "route_by_agreement": Case(VOTES, static={"iterations": 2}),
     "route_by_em": Case(
@@ -110,8 +124,11 @@ TABLE = {
         (1, 2, 4, 16), (random(2, 2, 4, 16),), {"shift": (1, 1)}, {"stiffness": 0.01}
     ),
     "tan_triggs": Case(IMAGE, (), BLURS, {"gamma": 0.3, "alpha": 0.2, "tau": 2.0}),
+    "wide_lines": Case(
+        IMAGE, (MASK,), {"radius": 2}, {"contrast": 0.01, "share": 0.5}, differentiate=None
+    ),
 }
-OF_CODES = {"elastic_match", "pose_match"}
+OF_CODES = {"elastic_match", "hamming_match", "pixel_to_area_match", "pose_match"}
 ANY_RANK = {"gaussian_blur", "capsule_lengths"}
 SIGNED_OPTIONS = {"degrees", "gain", "sharpness"}
 # An eigenvector has no derivative where eigenvalues tie, as they do for constant points.

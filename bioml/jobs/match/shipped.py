@@ -13,7 +13,8 @@ def shipped_calibration(config: MatchConfig) -> Calibration | None:
     if config.plugged or not file.is_file():
         return None
     shipped = json.loads(file.read_bytes())
-    own = config.model_dump(mode="json", include=set(config.FEATURE_KEYS))
+    in_use = set(config.FEATURE_KEYS) - config.ignored_keys().keys()
+    own = config.model_dump(mode="json", include=in_use)
     if any(shipped["config"].get(key) != value for key, value in own.items()):
         return None
     return Calibration.model_validate(shipped["calibration"])

@@ -42,6 +42,33 @@ class Code(Settings):
     zooms: tuple[Annotated[float, Field(gt=1, le=2)], ...] = Field(default=(), max_length=8)
 
 
+class CompetitiveCode(Settings):
+    wavelength: float = Field(default=14.0, ge=4, le=32)
+    bandwidth: float = Field(default=1.5, ge=0.5, le=3)
+
+
+class OrdinalCode(Settings):
+    across: float = Field(default=1.7, ge=0.5, le=8)
+    along: float = Field(default=6.5, ge=1, le=16)
+
+    @model_validator(mode="after")
+    def _is_elongated(self) -> "OrdinalCode":
+        if self.across >= self.along:
+            raise ValueError("across must be below along")
+        return self
+
+
+class RobustLineCode(Settings):
+    length: float = Field(default=16.0, ge=4, le=64)
+    width: float = Field(default=4.0, ge=1, le=16)
+
+    @model_validator(mode="after")
+    def _is_elongated(self) -> "RobustLineCode":
+        if self.width >= self.length:
+            raise ValueError("width must be below length")
+        return self
+
+
 class Alignment(Settings):
     shift: int = Field(default=3, ge=0, le=12)
     stiffness: int = Field(default=4, ge=0, le=512)
@@ -51,25 +78,34 @@ _SECTIONS_BY_FEATURES = {
     "gabor": {"lighting", "gabor", "projection"},
     "pixels": {"lighting", "projection"},
     "code": {"code", "alignment"},
+    "compcode": {"compcode", "alignment"},
+    "ordinal": {"ordinal", "alignment"},
+    "rloc": {"rloc", "alignment"},
     "embedding": set(),
 }
+_SECTIONS = sorted(set[str]().union(*_SECTIONS_BY_FEATURES.values()))
 
 
 class PalmConfig(MatchConfig):
     """`features` picks the recipe, and with it the sections that count."""
 
-    FEATURE_KEYS: ClassVar = "features", "lighting", "gabor", "projection", "code", "alignment"
+    FEATURE_KEYS: ClassVar = "features", *_SECTIONS
     FINDER_KEYS: ClassVar = ("roi",)
     # Under dirt and lettering, 1 of 13,000 pairs of PolyU's and Tongji's strangers went further.
     PATTERN_GAIN: ClassVar = 0.5
 
     modality: Literal["palm"] = "palm"
     roi: Roi = Roi()
-    features: Literal["gabor", "pixels", "code", "embedding"] = "gabor"
+    features: Literal["gabor", "pixels", "code", "compcode", "ordinal", "rloc", "embedding"] = (
+        "gabor"
+    )
     lighting: Lighting = Lighting()
     gabor: Gabor = Gabor()
     projection: Projection = Projection()
     code: Code = Code()
+    compcode: CompetitiveCode = CompetitiveCode()
+    ordinal: OrdinalCode = OrdinalCode()
+    rloc: RobustLineCode = RobustLineCode()
     alignment: Alignment = Alignment()
 
     @property
@@ -85,6 +121,7 @@ class PalmConfig(MatchConfig):
             ignored |= because("roi.method is circle", "roi.side", "roi.offset")
         if self.code.kind == "bits":
             ignored |= because("code.kind is bits", "code.zooms")
-        sections = set[str]().union(*_SECTIONS_BY_FEATURES.values())
-        unused = sections - _SECTIONS_BY_FEATURES[self.features]
+        unused = set(_SECTIONS) - _SECTIONS_BY_FEATURES[self.features]
+        if self.features != "code":
+            unused.add("alignment.stiffness")
         return ignored | because(f"features is {self.features}", *unused)

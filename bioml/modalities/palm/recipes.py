@@ -1,5 +1,6 @@
 """The palm recipes, assembled from operators."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -16,7 +17,16 @@ from bioml.jobs.match.comparisons import EUCLIDEAN
 from bioml.jobs.match.projections import projection_stage
 from bioml.jobs.outcome import Outcome
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Size, Stage
-from bioml.modalities.palm.config import Alignment, Code, Gabor, Lighting, PalmConfig
+from bioml.modalities.palm.config import (
+    Alignment,
+    Code,
+    CompetitiveCode,
+    Gabor,
+    Lighting,
+    OrdinalCode,
+    PalmConfig,
+    RobustLineCode,
+)
 from bioml.modalities.palm.locating import Colours
 from bioml.modalities.palm.quality import assess, assess_capture
 from bioml.modalities.palm.roi import SIZE, Roi, acquire, draw_roi
@@ -56,6 +66,12 @@ def make_recipe(config: PalmConfig, acquisition: Acquisition) -> Recipe:
         code = Stage("orientation code", config.code, _codes, _draw_code, tuned=True)
         comparison = Comparison(config.alignment, _match_codes, (16, 256), tuned=True)
         return Recipe(acquisition, (code,), comparison)
+    if config.features in _CLASSICAL_CODES:
+        name, encode, match = _CLASSICAL_CODES[config.features]
+        code = Stage(name, getattr(config, config.features), encode, _draw_classical, tuned=True)
+        return Recipe(
+            acquisition, (code,), Comparison(config.alignment, match, (16, 256), tuned=True)
+        )
     stages = []
     if config.lighting.enabled:
         stages.append(Stage("lighting", config.lighting, _lighting, _draw_stretched, tuned=True))
@@ -110,6 +126,34 @@ def _match_codes(settings: Alignment, probes: Array, references: Array) -> Array
     return scores.reshape(len(probes), -1, len(references)).max(axis=1)
 
 
+def _competitive_code(settings: CompetitiveCode, _: State, roi: Array) -> Array:
+    return ops.competitive_code(roi, **settings.model_dump())
+
+
+def _ordinal_code(settings: OrdinalCode, _: State, roi: Array) -> Array:
+    return ops.ordinal_code(roi, **settings.model_dump())
+
+
+def _robust_line_code(settings: RobustLineCode, _: State, roi: Array) -> Array:
+    return ops.robust_line_code(roi, **settings.model_dump())
+
+
+def _match_bits(settings: Alignment, probes: Array, references: Array) -> Array:
+    return ops.hamming_match(probes, references, shift=settings.shift)
+
+
+def _match_areas(settings: Alignment, probes: Array, references: Array) -> Array:
+    return ops.pixel_to_area_match(probes, references, shift=settings.shift)
+
+
+# By `features`, which also names the section of its settings.
+_CLASSICAL_CODES: dict[str, tuple[str, Callable[..., Array], Callable[..., Array]]] = {
+    "compcode": ("competitive code", _competitive_code, _match_bits),
+    "ordinal": ("ordinal code", _ordinal_code, _match_bits),
+    "rloc": ("robust line code", _robust_line_code, _match_areas),
+}
+
+
 def _draw_stretched(image: np.ndarray) -> np.ndarray:
     low, high = np.percentile(image, [0.5, 99.5])
     return to_picture((image - low) / (high - low + 1e-12))
@@ -132,6 +176,11 @@ def _draw_code(codes: np.ndarray) -> np.ndarray:
     """A hue for each pattern of bits; black where a cell is not valid."""
     code = codes[0]
     return _coloured(code % 4 * 60 + code % VALID // 4 * 8, code >= VALID)
+
+
+def _draw_classical(code: np.ndarray) -> np.ndarray:
+    """A hue for each of the eight values; black where a cell is not valid."""
+    return _coloured(code % VALID * 32, code >= VALID)
 
 
 def _coloured(hues: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -55,6 +55,42 @@ class Lines(Settings):
     distinct: bool = False
 
 
+class VeinMap(Settings):
+    """A binary map, kept at every `stride`-th pixel of the ROI.
+
+    The ROI first loses its shading: its own blur, by a sigma of `shading` pixels.
+    """
+
+    shading: float = Field(default=5.0, ge=1, le=32)
+    stride: int = Field(default=2, ge=1, le=4)
+
+
+class RepeatedLines(VeinMap):
+    """`share` is that of the ROI which is taken for veins."""
+
+    blur: float = Field(default=1.5, ge=0, le=8)
+    reach: int = Field(default=5, ge=1, le=32)
+    tracks: int = Field(default=3000, ge=100, le=100_000)
+    share: float = Field(default=0.35, ge=0.01, le=0.5)
+
+
+class WideLines(VeinMap):
+    """`contrast` is in the grey level's logarithm, and `share` is that of the disc."""
+
+    blur: float = Field(default=1.5, ge=0, le=8)
+    radius: int = Field(default=8, ge=2, le=16)
+    contrast: float = Field(default=0.0, ge=0, le=0.1)
+    share: float = Field(default=0.33, ge=0.1, le=0.7)
+
+
+class PrincipalCurvature(VeinMap):
+    """`share` is that of the ROI which is taken for veins."""
+
+    sigma: float = Field(default=2.8, ge=1, le=16)
+    faintest: float = Field(default=0.005, ge=0, le=0.5)
+    share: float = Field(default=0.25, ge=0.01, le=0.5)
+
+
 class Alignment(Settings):
     """`across` and `along` are the greatest shifts, in the ROI's pixels."""
 
@@ -64,18 +100,32 @@ class Alignment(Settings):
     both_ways: bool = True
 
 
+_SECTIONS = "curvature", "lbp", "lines", "repeated_lines", "wide_lines", "principal_curvature"
+
+
 class VeinConfig(MatchConfig):
     """`features` names the section that counts."""
 
-    FEATURE_KEYS: ClassVar = "features", "curvature", "lbp", "lines", "alignment"
+    FEATURE_KEYS: ClassVar = "features", *_SECTIONS, "alignment"
     FINDER_KEYS: ClassVar = ("finger",)
 
     modality: Literal["vein"] = "vein"
     finger: Finger = Finger()
-    features: Literal["curvature", "lbp", "lines", "embedding"] = "curvature"
+    features: Literal[
+        "curvature",
+        "lbp",
+        "lines",
+        "repeated_lines",
+        "wide_lines",
+        "principal_curvature",
+        "embedding",
+    ] = "curvature"
     curvature: Curvature = Curvature()
     lbp: Patterns = Patterns()
     lines: Lines = Lines()
+    repeated_lines: RepeatedLines = RepeatedLines()
+    wide_lines: WideLines = WideLines()
+    principal_curvature: PrincipalCurvature = PrincipalCurvature()
     alignment: Alignment = Alignment()
 
     @property
@@ -83,13 +133,12 @@ class VeinConfig(MatchConfig):
         return self.features == "embedding"
 
     def ignored_keys(self) -> dict[str, str]:
-        unused = {"curvature", "lbp", "lines"} - {self.features}
+        unused = set(_SECTIONS) - {self.features}
         unused |= {
-            "curvature": {"alignment.stiffness"},
             "lbp": {"alignment.stiffness", "alignment.across", "alignment.along"},
             "lines": set(),
             "embedding": {"alignment"},
-        }[self.features]
+        }.get(self.features, {"alignment.stiffness"})
         ignored = super().ignored_keys() | because(f"features is {self.features}", *unused)
         method = f"finger.method is {self.finger.method}"
         if self.finger.method != "sr-ls":

@@ -13,6 +13,7 @@ from bioml.data.images import resize, to_picture
 from bioml.data.pictures import stretched
 from bioml.jobs.fitted import State
 from bioml.jobs.recipe import Acquisition, Comparison, Recipe, Stage
+from bioml.modalities.vein.baselines import EXTRACTORS
 from bioml.modalities.vein.config import Alignment, Curvature, Lines, Patterns, VeinConfig
 from bioml.modalities.vein.descriptors import distinct_descriptors
 from bioml.modalities.vein.quality import roi_factors
@@ -23,6 +24,7 @@ from bioml.modalities.vein.roi import (
     acquire,
     draw_finger,
     finger_mask,
+    log_grey,
     ready_made,
     show_roi,
 )
@@ -47,7 +49,11 @@ def make_acquisition(config: VeinConfig) -> Acquisition:
 def make_recipe(config: VeinConfig, acquisition: Acquisition) -> Recipe:
     if config.features == "curvature":
         stage = Stage("centre lines", config.curvature, _centre_lines, stretched, tuned=True)
-        comparison = Comparison(config.alignment, _match_centre_lines, (32, 32), tuned=True)
+        comparison = Comparison(config.alignment, _match_maps, (32, 32), tuned=True)
+    elif config.features in EXTRACTORS:
+        settings = getattr(config, config.features)
+        stage = Stage("vein map", settings, EXTRACTORS[config.features], stretched, tuned=True)
+        comparison = Comparison(config.alignment, _match_maps, (32, 64), tuned=True)
     elif config.features == "lbp":
         stage = Stage("patterns", config.lbp, _patterns, _draw_patterns, tuned=True)
         comparison = Comparison(config.alignment, _match_patterns, (128, 256), tuned=True)
@@ -63,8 +69,7 @@ def _finger_alone(roi: Array | np.ndarray) -> Array | np.ndarray:
 
 
 def _centre_lines(settings: Curvature, _: State, roi: Array) -> Array:
-    grey = jnp.log(roi[0] + 0.02 * roi[0].mean() + 1e-12)
-    veins = ops.above_median(ops.maximum_curvature(grey, roi[1] > 0, sigma=settings.sigma))
+    veins = ops.above_median(ops.maximum_curvature(log_grey(roi), roi[1] > 0, sigma=settings.sigma))
     return jax.lax.reduce_window(
         veins, False, jax.lax.bitwise_or, (settings.thickness,) * 2, (1, 1), "SAME"
     )
@@ -84,8 +89,8 @@ def _descriptors(settings: Lines, _: State, roi: Array) -> Array:
     return maps.astype(jnp.float16)
 
 
-def _match_centre_lines(settings: Alignment, probes: Array, references: Array) -> Array:
-    match = partial(ops.miura_match, gallery=references, shift=(settings.across, settings.along))
+def _match_maps(settings: Alignment, probes: Array, references: Array) -> Array:
+    match = partial(ops.miura_match, gallery=references, shift=_shift(settings, references))
     return _best_view(settings, match, _both_ways(probes))
 
 
@@ -99,11 +104,10 @@ def _match_patterns(settings: Alignment, probes: Array, references: Array) -> Ar
 def _match_descriptors(
     settings: Alignment, probes: Array, references: Array, *, by_chance: bool = False
 ) -> Array:
-    rows, columns = references.shape[-2:]
     match = partial(
         ops.strip_match,
         gallery=references,
-        shift=(settings.across * rows // HEIGHT, settings.along * columns // WIDTH),
+        shift=_shift(settings, references),
         stiffness=settings.stiffness,
         by_chance=by_chance,
     )
@@ -111,6 +115,12 @@ def _match_descriptors(
 
 
 _match_distinct = partial(_match_descriptors, by_chance=True)
+
+
+def _shift(settings: Alignment, templates: Array) -> tuple[int, int]:
+    """In the templates' cells."""
+    rows, columns = templates.shape[-2:]
+    return settings.across * rows // HEIGHT, settings.along * columns // WIDTH
 
 
 def _both_ways(images: Array) -> Array:

@@ -102,6 +102,11 @@ def show_roi(roi: Float[np.ndarray, "2 96 160"]) -> np.ndarray:
     return to_picture(valid * (0.5 + ratio / scale))
 
 
+def log_grey(roi: Array) -> Array:
+    """Shading becomes an offset. A little is added first, so that noise in black stays small."""
+    return jnp.log(roi[0] + 0.02 * roi[0].mean() + 1e-12)
+
+
 def _finger_frame(image: np.ndarray) -> Frame:
     try:
         frame = level_frame(image)
@@ -189,8 +194,7 @@ def _draw_steps(frame: Frame, steps: sparse.Steps) -> Pictures:
 @tuned_jit
 def _soft_veins(roi: Array) -> Array:
     """For display only: the strongest dark line at each pixel, relative to those around it."""
-    grey = jnp.log(roi[0] + 0.02 * roi[0].mean() + 1e-12)
-    responses = ops.line_responses(grey, across=2.2, along=5.0)
+    responses = ops.line_responses(log_grey(roi), across=2.2, along=5.0)
     lines = jnp.maximum(responses.max(axis=0), 0) * roi[1]
     around = jnp.sqrt(ops.gaussian_blur(lines**2, sigma=8.0)) + 0.3 * lines.mean() + 1e-9
     return (lines / around / 1.6) ** 2
