@@ -1,8 +1,9 @@
 """The scores of several sources side by side, joined by their ids."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bioml.runtime.errors import InputError
 
 # A source that has less of its comparisons in common with the others must name them otherwise.
 LEAST_SHARED = 0.5
+_TELLING_GAP = 0.2  # between the shares of its genuine and impostor comparisons that a source lacks
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def join(sources: Mapping[str, Scores]) -> Joined:
     for name, scores in sources.items():
         if scores.anonymous:
             raise InputError(f"{name} names no subjects: give a file with ids, like a scores.csv")
+    _refuse_lost_zeros(sources)
     probes = _numbered(t for scores in sources.values() for t in scores.probes)
     references = _numbered(t for scores in sources.values() for t in scores.references)
     listed = {name: _rows(scores, probes, references) for name, scores in sources.items()}
@@ -75,11 +78,13 @@ def join(sources: Mapping[str, Scores]) -> Joined:
         table[places, column] = rows.scores
         if lacking := len(keys) - len(places):
             gaps.append(f"{name} lacks {lacking:,}")
-    _require_common_ids(listed, keys[listings > 1])
+    _require_common_ids(sources, listed, keys[listings > 1])
+    _require_one_group(sources, listed)
     if gaps:
         remarks.append(
             f"Of {len(keys):,} comparisons, {'; '.join(gaps)}. Those are fused from the others."
         )
+    remarks += _one_sided_remarks(joined(keys, table))
     return joined(keys, table)
 
 
@@ -96,13 +101,76 @@ def _rows(scores: Scores, probes: dict[Template, int], references: dict[Template
     return _Rows(keys, rows.scores)
 
 
-def _require_common_ids(listed: Mapping[str, _Rows], common: Int[np.ndarray, " keys"]) -> None:
+def _refuse_lost_zeros(sources: Mapping[str, Scores]) -> None:
+    """Ids from 100 on would still join, and the others' comparisons would count twice."""
+    ids = {name: _ids(scores) for name, scores in sources.items()}
+    for (name, own), (other, theirs) in permutations(ids.items(), 2):
+        only_theirs = theirs - own
+        for kind, padded in sorted(own - theirs):
+            bare = padded.lstrip("0") or "0"
+            if padded.isdigit() and (kind, bare) in only_theirs:
+                raise InputError(
+                    f"{name} has the {kind} {padded} where {other} has {bare}, as after a "
+                    "spreadsheet drops leading zeros: write the ids alike"
+                )
+
+
+def _ids(scores: Scores) -> set[tuple[str, str]]:
+    subjects = {("subject", subject) for subject in scores.subjects}
+    return subjects | {("template", t.name) for t in (*scores.probes, *scores.references)}
+
+
+def _require_common_ids(
+    sources: Mapping[str, Scores], listed: Mapping[str, _Rows], common: Int[np.ndarray, " keys"]
+) -> None:
     """Files with other ids would be put end to end, and that would pass for a fusion."""
     for name, rows in listed.items():
         shared = np.count_nonzero(np.isin(rows.keys, common))
         if shared < LEAST_SHARED * len(rows.keys):
+            other = next(other for other in listed if other != name)
             raise InputError(
                 f"only {shared:,} of the {len(rows.keys):,} comparisons of {name} are in another "
-                "file: give the sources the same subjects and template ids, as with a manifest's "
-                "template column"
+                f"file: {_advice(sources, name, other)}"
+            )
+
+
+def _require_one_group(sources: Mapping[str, Scores], listed: Mapping[str, _Rows]) -> None:
+    """So would two fingers with two matchers each, though every file has a partner."""
+    first, *apart = listed
+    linked = [first]
+    for name in linked:  # It grows on the way.
+        linked += [other for other in apart if np.isin(listed[other].keys, listed[name].keys).any()]
+        apart = [other for other in apart if other not in linked]
+    if apart:
+        raise InputError(
+            f"{' and '.join(linked)} have no comparison in common with {' and '.join(apart)}: "
+            f"{_advice(sources, first, apart[0])}"
+        )
+
+
+def _advice(sources: Mapping[str, Scores], *names: str) -> str:
+    examples = []
+    for name in names:
+        probe = min(sources[name].probes)
+        reference = min(sources[name].references)
+        examples.append(
+            f"{name} has probe '{probe.name}' of {probe.subject} "
+            f"and reference '{reference.name}' of {reference.subject}"
+        )
+    return (
+        "give the sources the same subjects and template ids, as with a manifest's template "
+        f"column ({'; '.join(examples)})"
+    )
+
+
+def _one_sided_remarks(joined: Joined) -> Iterator[str]:
+    """In a list of the best candidates, a gap is itself evidence, which no rule takes in."""
+    for name, lacking in zip(joined.names, np.isnan(joined.scores).T, strict=True):
+        genuine = lacking[joined.genuine].mean()
+        impostor = lacking[~joined.genuine].mean()
+        if abs(genuine - impostor) > _TELLING_GAP:
+            yield (
+                f"{name} has no score for {genuine:.0%} of the genuine comparisons and "
+                f"{impostor:.0%} of the impostor ones. If scores were left out for their value, "
+                "the LLRs and error rates are biased: give every score."
             )

@@ -1,5 +1,6 @@
 """Estimates from separate runs: kept on disk, averaged over seeds, and paired."""
 
+import statistics
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -48,8 +49,9 @@ def load_draws(path: Path) -> dict[str, Draws]:
 
 def deviation(runs: Sequence[Estimate]) -> float | None:
     """The sample standard deviation, if there are several runs and all have a value."""
-    values = [run.value for run in runs if run.value is not None]
-    return float(np.std(values, ddof=1)) if len(values) == len(runs) > 1 else None
+    values = [float(run.value) for run in runs if run.value is not None]
+    # Unlike NumPy's, this is exactly 0 for equal values.
+    return statistics.stdev(values) if len(values) == len(runs) > 1 else None
 
 
 def over_seeds(runs: Sequence[Estimate], lowest: float = 0.0) -> Estimate:

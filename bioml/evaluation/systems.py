@@ -16,6 +16,8 @@ from bioml.evaluation.scores import Scores
 from bioml.runtime.errors import InputError
 
 _BACKWARDS = 0.6  # An EER above this is far worse than chance.
+_MANY_VALUES = 20  # So many different scores show a scale, and do not recur by chance.
+_ROUNDING = 1e-4  # of the scores' spread: more than a spreadsheet changes them by
 
 
 class Systems(NamedTuple):
@@ -53,7 +55,9 @@ def read_systems(
             _refuse_overlap(dev_name, dev_scores, name, scores)
     if names:
         test = _renamed(test, names)
-    return Systems(test, dev, (*_namesake_remarks(test, dev), *_scale_remarks(test, dev)))
+    remarks = [*_namesake_remarks(test, dev), *_scale_remarks(test, dev)]
+    remarks += [*_failure_code_remarks(test), *_failure_code_remarks(dev)]
+    return Systems(test, dev, tuple(remarks))
 
 
 def model_beside(scores: Path) -> str | None:
@@ -83,6 +87,22 @@ def _scale_remarks(test: Mapping[str, Scores], dev: Mapping[str, Scores]) -> Ite
             )
 
 
+def _failure_code_remarks(systems: Mapping[str, Scores]) -> Iterator[str]:
+    """Some tools write -9999 for a failure, which takes a source's weight in a fusion to 0."""
+    for name, scores in systems.items():
+        classes = scores.rates.genuine, scores.rates.impostor
+        lowest = min(own[0] for own in classes)
+        rest = [own[np.searchsorted(own, lowest, side="right") :] for own in classes]
+        ends = [float(own[end]) for own in rest if len(own) for end in (0, -1)]
+        far_below = ends and min(ends) - lowest > max(ends) - min(ends)
+        if far_below and len(np.unique(np.concatenate(rest))) >= _MANY_VALUES:
+            count = sum(map(len, classes)) - sum(map(len, rest))
+            yield (
+                f"{name} has the score {lowest:g}, far below all others, in {count:,} of its rows. "
+                "If that marks a failure, write nan: as a score, it distorts FNMR, FMR and any LLR."
+            )
+
+
 def _subjects(*systems: Scores) -> set[str]:
     return {subject for scores in systems if not scores.anonymous for subject in scores.subjects}
 
@@ -109,8 +129,9 @@ def _distinct_names(paths: Sequence[Path]) -> list[str]:
     top = commonpath([path.parent for path in whole])
     names: list[str] = []
     for number, path in enumerate(whole, 1):
+        copies = whole[:number].count(path)
         name = path.relative_to(top).as_posix()
-        names.append(f"{name} ({number})" if name in names else name)
+        names.append(f"{name} ({copies})" if copies > 1 else name)
     return names
 
 
@@ -137,7 +158,7 @@ def _refuse_overlap(dev_name: str, dev: Scores, name: str, test: Scores) -> None
             "or if these are, other ids"
         )
     may_be_same_people = anonymous or _subjects(dev) & _subjects(test)
-    if may_be_same_people and _same_values(dev, test):
+    if (may_be_same_people and _same_values(dev, test)) or _is_copy(dev, test):
         raise InputError(
             f"the development scores {dev_name} are those of {name}: give other people's"
         )
@@ -146,3 +167,15 @@ def _refuse_overlap(dev_name: str, dev: Scores, name: str, test: Scores) -> None
 def _same_values(one: Scores, other: Scores) -> bool:
     same_genuine = np.array_equal(one.rates.genuine, other.rates.genuine)
     return same_genuine and np.array_equal(one.rates.impostor, other.rates.impostor)
+
+
+def _is_copy(one: Scores, other: Scores) -> bool:
+    """The same scores under any ids, as when a spreadsheet has rounded them and made 7 of 007."""
+    pairs = (one.rates.genuine, other.rates.genuine), (one.rates.impostor, other.rates.impostor)
+    if any(len(own) != len(theirs) for own, theirs in pairs):
+        return False
+    values = np.unique(one.rates.impostor)
+    if len(values) < _MANY_VALUES:
+        return False
+    spread = values[len(values) * 3 // 4] - values[len(values) // 4]
+    return all(np.abs(own - theirs).max() <= _ROUNDING * spread for own, theirs in pairs)

@@ -163,3 +163,40 @@ def test_calls_that_cannot_be_meant(matrices, tmp_path):
     ):
         with pytest.raises(bioml.InputError, match=message):
             bioml.fuse(test, dev_files, **options)
+
+
+def test_two_fingers_with_other_ids_are_not_put_end_to_end(matrices, tmp_path):
+    test, dev = written(tmp_path, matrices)
+    for path in test[:]:
+        test.append(path.with_stem(f"right-{path.stem}"))
+        test[-1].write_text(path.read_text().replace("tp", "right"))
+    with pytest.raises(bioml.InputError, match=r"no comparison in common.*'tp0'.*'right0'"):
+        bioml.fuse(test, dev * 2)
+
+
+def test_ids_that_lost_their_leading_zeros(matrices, tmp_path):
+    test, dev = written(tmp_path, matrices)
+    for path, subject in zip(test, (",007,", ",7,"), strict=True):
+        path.write_text(path.read_text().replace(",t7,", subject))
+    with pytest.raises(bioml.InputError, match=r"t0.csv has the subject 007 where t1.csv has 7"):
+        bioml.fuse(test, dev)
+
+
+def test_the_tests_own_scores_are_known_when_rounded_and_renamed(matrices, tmp_path):
+    matrices["d"] = matrices["t"].round(6)
+    with pytest.raises(bioml.InputError, match=r"d0.csv are those of t0.csv"):
+        bioml.fuse(*written(tmp_path, matrices))
+
+
+def test_a_code_for_failures_gets_a_remark(matrices, tmp_path):
+    assert not bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
+    matrices["d"][0, :3, 0] = -9999
+    remarks = bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
+    assert "d0.csv has the score -9999, far below all others, in 3 of" in remarks[0]
+
+
+def test_a_list_of_the_best_candidates_gets_a_remark(matrices, tmp_path):
+    candidates = matrices["t"][..., 0]
+    candidates[candidates < 0] = np.nan
+    remarks = bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
+    assert remarks[0].startswith("t0.csv has no score for")

@@ -45,3 +45,7 @@ def test_two_classifiers_are_paired_as_in_a_paired_t_test(rng):
     # The unseen person widens it, by up to 2 points.
     assert 0 < paired.interval()[0] < low
     assert high < paired.interval()[1] < high + 0.02
+
+
+def test_equal_runs_have_no_deviation_at_all():
+    assert deviation([Estimate(0.025, None)] * 3) == 0
