@@ -10,7 +10,7 @@ from bioml.api import migrations
 from bioml.evaluation.comparing import ScoreComparison
 from bioml.evaluation.fusing import FusionResults
 from bioml.evaluation.fusion import METHODS
-from bioml.evaluation.systems import read_systems
+from bioml.evaluation.systems import failure_code_remarks, read_systems
 from bioml.evaluation.thresholds import Targets
 from bioml.runtime.config import Settings, validate, with_values
 from bioml.runtime.errors import InputError
@@ -104,6 +104,8 @@ def fuse(
     if output:
         output.claim([*_SUMMARY, "scores.csv", "scores-dev.csv"], inputs)
     sources = read_systems(files, dev_files, names)
+    if codes := [*failure_code_remarks(sources.test), *failure_code_remarks(sources.dev)]:
+        raise InputError(codes[0])
     results = FusionResults.of(sources, method, keys.threshold, keys.seed)
     if output:
         with output.locked(), output.replacing(inputs) as scratch:

@@ -1,6 +1,6 @@
 """The scores of several sources side by side, joined by their ids."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
@@ -84,7 +84,7 @@ def join(sources: Mapping[str, Scores]) -> Joined:
         remarks.append(
             f"Of {len(keys):,} comparisons, {'; '.join(gaps)}. Those are fused from the others."
         )
-    remarks += _one_sided_remarks(joined(keys, table))
+    _refuse_one_sided_gaps(joined(keys, table))
     return joined(keys, table)
 
 
@@ -163,14 +163,14 @@ def _advice(sources: Mapping[str, Scores], *names: str) -> str:
     )
 
 
-def _one_sided_remarks(joined: Joined) -> Iterator[str]:
+def _refuse_one_sided_gaps(joined: Joined) -> None:
     """In a list of the best candidates, a gap is itself evidence, which no rule takes in."""
     for name, lacking in zip(joined.names, np.isnan(joined.scores).T, strict=True):
         genuine = lacking[joined.genuine].mean()
         impostor = lacking[~joined.genuine].mean()
         if abs(genuine - impostor) > _TELLING_GAP:
-            yield (
+            raise InputError(
                 f"{name} has no score for {genuine:.0%} of the genuine comparisons and "
-                f"{impostor:.0%} of the impostor ones. If scores were left out for their value, "
-                "the LLRs and error rates are biased: give every score."
+                f"{impostor:.0%} of the impostor ones, as when scores are left out for their "
+                "value. That would bias the LLRs: give every score"
             )

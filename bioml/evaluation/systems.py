@@ -56,7 +56,7 @@ def read_systems(
     if names:
         test = _renamed(test, names)
     remarks = [*_namesake_remarks(test, dev), *_scale_remarks(test, dev)]
-    remarks += [*_failure_code_remarks(test), *_failure_code_remarks(dev)]
+    remarks += [*failure_code_remarks(test), *failure_code_remarks(dev)]
     return Systems(test, dev, tuple(remarks))
 
 
@@ -87,7 +87,7 @@ def _scale_remarks(test: Mapping[str, Scores], dev: Mapping[str, Scores]) -> Ite
             )
 
 
-def _failure_code_remarks(systems: Mapping[str, Scores]) -> Iterator[str]:
+def failure_code_remarks(systems: Mapping[str, Scores]) -> Iterator[str]:
     """Some tools write -9999 for a failure, which takes a source's weight in a fusion to 0."""
     for name, scores in systems.items():
         classes = scores.rates.genuine, scores.rates.impostor

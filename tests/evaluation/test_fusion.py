@@ -188,15 +188,15 @@ def test_the_tests_own_scores_are_known_when_rounded_and_renamed(matrices, tmp_p
         bioml.fuse(*written(tmp_path, matrices))
 
 
-def test_a_code_for_failures_gets_a_remark(matrices, tmp_path):
+def test_a_code_for_failures_is_refused(matrices, tmp_path):
     assert not bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
     matrices["d"][0, :3, 0] = -9999
-    remarks = bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
-    assert "d0.csv has the score -9999, far below all others, in 3 of" in remarks[0]
+    with pytest.raises(bioml.InputError, match=r"d0.csv has the score -9999, .* in 3 of"):
+        bioml.fuse(*written(tmp_path, matrices))
 
 
-def test_a_list_of_the_best_candidates_gets_a_remark(matrices, tmp_path):
+def test_a_list_of_the_best_candidates_is_refused(matrices, tmp_path):
     candidates = matrices["t"][..., 0]
     candidates[candidates < 0] = np.nan
-    remarks = bioml.fuse(*written(tmp_path, matrices)).metrics["remarks"]
-    assert remarks[0].startswith("t0.csv has no score for")
+    with pytest.raises(bioml.InputError, match=r"t0.csv has no score for"):
+        bioml.fuse(*written(tmp_path, matrices))
