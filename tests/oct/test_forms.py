@@ -271,10 +271,10 @@ def test_the_prints_show_a_faint_phantoms_ridges(seed, layer):
 def test_varied_phantoms_are_new_and_the_others_keep_their_hashes(model):
     config = bioml.load_config("oct/best", {"synthetic.train": 20})
     usual = [s for s in bioml.load_samples(config) if s.split == "train"]
-    assert {sample.digest for sample in usual} <= set(model.fitted.trained_on)
+    assert {sample.digest for sample in usual} <= set(model.fitted.seen)
     config = bioml.load_config("oct/best", {"synthetic.train": 20, "synthetic.varied": 0.5})
     mixed = [s for s in bioml.load_samples(config) if s.split == "train"]
-    changed = [s.digest not in model.fitted.trained_on for s in mixed]
+    changed = [s.digest not in model.fitted.seen for s in mixed]
     assert changed == [sample.source.varied for sample in mixed]
     assert 5 < sum(changed) < 15
 
