@@ -7,6 +7,9 @@ NUMERICAL := tests/ops tests/models tests/test_runs.py
 # The others spend most of their time compiling, which this halves.
 QUICK_COMPILE := XLA_FLAGS=--xla_backend_optimization_level=1
 
+# Bytecode is written on first use. Without it, each test's subprocess would compile JAX's source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test lint unit test-slow bench
 
 setup: .venv/installed

@@ -12,7 +12,6 @@ band:
 glands:
   threshold: 0.6
   smallest: auto
-  thin: 28
 blocks:
   side: 48
   thin: 0.3

@@ -14,7 +14,8 @@ band:
 glands:
   threshold: 0.6
   smallest: auto
-  thin: 28
+  share: 0.37
+  thin: 31
 blocks:
   side: 32
   cross_entropy: 2.0

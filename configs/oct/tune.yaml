@@ -15,7 +15,8 @@ band:
 glands:
   threshold: 0.6
   smallest: auto
-  thin: 28
+  share: 0.37
+  thin: 31
 blocks:
   side: 48
   thin: 0.3

@@ -217,7 +217,11 @@ def test_results_keep_a_nifti_files_geometry(phantom, tmp_path):
     surface = make_anatomy(np.random.default_rng(0), SHAPE, faint=False, glands=True)["surface"]
     depth = 0.006 * np.mean([g.z - surface[round(g.y), round(g.x)] for g in glands])
     assert pores["depth_mm"].mean() == pytest.approx(depth, abs=0.025)
-    assert np.all((pores["confidence"] > 0.9) & (pores["confidence"] <= 1))
+    within = probabilities.get_fdata()[found].mean() / 255
+    assert np.average(pores["confidence"], weights=pores["voxels"]) == pytest.approx(
+        within, abs=0.01
+    )
+    assert np.all((pores["confidence"] > 0.85) & (pores["confidence"] <= 1))
     for name in ("surface", "dermis"):
         with Image.open(out / f"{name}.png") as picture:
             assert picture.size == (63, 19)  # 1.6 x 0.48 mm

@@ -55,13 +55,14 @@ class Blocks(Settings):
 
 
 class Glands(Settings):
-    """`smallest` is in voxels; `auto` sets it from the size of the glands in the training masks.
+    """`smallest` is in voxels; `auto` is this `share` of the training masks' median gland.
 
     It is less in a scan of fewer than `thin` B-scans, which holds only a part of most glands.
     """
 
     threshold: Literal["otsu"] | Annotated[float, Field(gt=0, lt=1)] = "otsu"
     smallest: Literal["auto"] | Annotated[int, Field(ge=1)] = 120
+    share: float = Field(default=1 / 3, gt=0, le=1)
     thin: int = Field(default=48, ge=1)
 
 

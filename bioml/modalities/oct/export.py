@@ -56,7 +56,8 @@ def describe(config: OctConfig, model: Fitted) -> dict[str, str]:
         "postprocessing": (
             f"Threshold the probabilities ({config.glands.threshold}), and drop components, "
             f"connected at corners, of too few voxels ({config.glands.smallest}). "
-            f"'auto' is a third of a typical gland's {voxels}, and less in proportion in a scan of "
+            f"'auto' is {config.glands.share:.2f} of a typical gland's {voxels}, "
+            "and less in proportion in a scan of "
             f"under {config.glands.thin} B-scans. Each centroid is a pore. "
             "Its B-scan or column i in the block "
             f"is (i - {MARGIN} + 0.5) / zoom - 0.5 in the scan, with the zoom that scan.csv gives "

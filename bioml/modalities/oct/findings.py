@@ -27,7 +27,6 @@ from bioml.modalities.oct.segment import (
 from bioml.models.unet3d_stream import fold_batch_norm
 from bioml.runtime.progress import progress
 
-_GLAND_TO_SMALLEST = 3  # By default a component this many times smaller than a gland is dropped.
 # Larger voxels hold fewer grains of speckle, so chance makes larger blobs: in phantoms, about
 # 1.4 times as large where a voxel has eight times the volume.
 _COARSE_POWER = 1 / 6
@@ -99,7 +98,7 @@ class Findings:
     def _smallest(self, scan: Scan) -> int:
         if not isinstance(self.config.glands.smallest, str):
             return self.config.glands.smallest
-        share = min(1, scan.shape[0] / self.config.glands.thin) / _GLAND_TO_SMALLEST
+        share = self.config.glands.share * min(1, scan.shape[0] / self.config.glands.thin)
         coarseness = np.prod(np.maximum(np.divide(scan.shape, scan.form.shape), 1))
         share *= coarseness**_COARSE_POWER
         return max(1, int(share * self.model.states["glands"]["voxels"][0]))
